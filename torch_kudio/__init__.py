@@ -11,16 +11,16 @@ from .errors import DependencyError, InputError, KernelWarning, KudioError, Kudi
 if TYPE_CHECKING:
     from . import callbacks, compat, lightning, losses, metrics, models, samples  # noqa: F401
     from .callbacks import pesq
-    from .composite_measures import Composite, composite
     from .evaluation import Report, evaluate
     from .functional.alignment import Alignment
     from .functional.bss import BSSEval, bss_eval, sdr
+    from .functional.composite import Composite, composite
     from .functional.delay import align, find_delay
     from .functional.frames import framewise
     from .functional.intelligibility import estoi, stoi
+    from .functional.permutation import PITResult, pit, reorder
     from .functional.ratios import sa_sdr, sdi, segmental_snr, si_sdr, snr
     from .functional.silence import SilentFrames, eps, pes, silent_frames
-    from .permutation import PITResult, pit, reorder
     from .scoring import score
 
 __version__ = "0.1.0"
@@ -28,7 +28,7 @@ __version__ = "0.1.0"
 _SUBMODULES = ("callbacks", "compat", "lightning", "losses", "metrics", "models", "samples")
 _EXPORTS = {
     "callbacks": ("pesq",),
-    "composite_measures": ("Composite", "composite"),
+    "functional.composite": ("Composite", "composite"),
     "evaluation": ("Report", "evaluate"),
     "functional.alignment": ("Alignment",),
     "functional.bss": ("BSSEval", "bss_eval", "sdr"),
@@ -37,7 +37,7 @@ _EXPORTS = {
     "functional.intelligibility": ("estoi", "stoi"),
     "functional.ratios": ("sa_sdr", "sdi", "segmental_snr", "si_sdr", "snr"),
     "functional.silence": ("SilentFrames", "eps", "pes", "silent_frames"),
-    "permutation": ("PITResult", "pit", "reorder"),
+    "functional.permutation": ("PITResult", "pit", "reorder"),
     "scoring": ("score",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

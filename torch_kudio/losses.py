@@ -22,10 +22,10 @@ from .functional.bss import MAX_UNKNOWNS, sdr
 from .functional.delay import align
 from .functional.frames import grid_for
 from .functional.intelligibility import as_stoi_rate, estoi, stoi
+from .functional.permutation import Criterion, criterion_of, matched
 from .functional.ratios import pooled_ratio_of, ratio_of, segmental_snr
 from .functional.silence import as_level, pes, smooth_eps
 from .kernels.interface import Ratio
-from .permutation import Criterion, criterion_of, matched
 from .primitives.numerics import soft_cap
 from .rule import Reduction, Scores, detailed
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import composite_measures
 from .callbacks import rates
 from .callbacks.dispatch import Pending
 from .callbacks.perceptual import Band, begin_pesq, check_pesq_options, on_scale, pesq_band
@@ -26,6 +25,7 @@ from .convention import (
     lengths_or_full,
 )
 from .errors import DependencyError, InputError, require
+from .functional import composite as composite_measures
 from .functional import delay
 from .functional.intelligibility import stoi_and_estoi
 from .kernels.threads import beside_pool

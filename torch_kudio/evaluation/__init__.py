@@ -1,20 +1,19 @@
 """From audio files to a table of scores.
 
-`listing`, `manifest` and `pairing` say which files belong together. `audio`, `clips` and `batches` bring them to the
-device, `measuring` scores them and `running` drives it all. `report`, `means`, `storage`, `tables` and `plot`
-present the result. The names load on first use, so that the command checks its input before it imports torch.
+`corpus` says which files belong together, `run` scores them and `report` presents the result. The names load on first
+use, so that the command checks its input before it imports torch.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .report import Report
-    from .running import evaluate
+    from .report.report import Report
+    from .run.running import evaluate
 
 __all__ = ["Report", "evaluate"]
 
-_HOMES = {"Report": ".report", "evaluate": ".running"}
+_HOMES = {"Report": ".report.report", "evaluate": ".run.running"}
 
 if not TYPE_CHECKING:
 

@@ -7,9 +7,9 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from .. import permutation
 from ..convention import Lengths, PairLengths, Signal, as_signal, as_signals, broadcast_axes, is_length_pair
 from ..errors import InputError
+from ..functional import permutation
 from ..functional.ratios import si_sdr
 from ..rule import Scores
 

@@ -1,0 +1,1 @@
+"""Which files belong together. Nothing here opens audio or imports torch."""

@@ -1,0 +1,1 @@
+"""From paired files to rows of scores: decoding, batching, measuring, resuming and sharing between ranks."""

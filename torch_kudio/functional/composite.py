@@ -1,0 +1,115 @@
+"""CSIG, CBAK, COVL and SSNR (Hu and Loizou 2008): listeners' ratings predicted from PESQ and three frame measures."""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..callbacks import rates
+from ..callbacks.perceptual import Band, begin_pesq, on_scale
+from ..convention import Batch, Lengths, Signal, as_batch, as_whole_pair, lengths_or_full
+from ..primitives.moments import totals
+from ..rule import Scores
+from . import loizou
+
+
+class Composite(NamedTuple):
+    """One value per item in each field. Higher is better."""
+
+    csig: Tensor  # Signal distortion, from 1 to 5.
+    cbak: Tensor  # Intrusiveness of the background, from 1 to 5.
+    covl: Tensor  # Overall quality, from 1 to 5.
+    ssnr: Tensor  # Loizou's segmental SNR, from -10 to 35 dB. It is not the number that `segmental_snr` gives.
+
+
+class Distances(NamedTuple):
+    """All that the ratings need beside PESQ, one per flattened item."""
+
+    ssnr: Scores
+    llr: Tensor
+    wss: Tensor
+    muted: Tensor
+
+
+def composite(
+    estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None, workers: int | None = None
+) -> Composite:
+    """The composite measures of speech enhancement papers, `(..., time) -> (...)` each. There is no gradient.
+
+    Audio is in [-1, 1]. The PESQ inside is wideband MOS-LQO at 16 kHz and raw narrowband at 8 kHz; other rates are
+    converted as for `pesq`. The ratings are NaN where PESQ is, and 1 for a muted estimate.
+
+    Example:
+        >>> import pytest; _ = pytest.importorskip("pesq")
+        >>> from torch_kudio import samples
+        >>> noisy, clean = samples.noisy_pair(clips=2)
+        >>> composite(clean, clean, 16000).covl, composite(0 * clean, clean, 16000).covl
+        (tensor([5., 5.]), tensor([1., 1.]))
+    """
+    band = pesq_band(sample_rate)
+    batch = as_batch(estimate, reference, lengths)
+    pending = begin_pesq(as_whole_pair(estimate, reference, lengths), sample_rate, band, workers)
+    try:
+        parts = distances(batch, sample_rate)
+    except BaseException:
+        pending.cancel()
+        raise
+    rated = ratings(parts, pending.result(), band)
+    segmental = parts.ssnr.shaped(batch.shape, batch.dtype)
+    return Composite(rated["csig"].value, rated["cbak"].value, rated["covl"].value, segmental.value)
+
+
+def pesq_band(sample_rate: int) -> Band:
+    """The mode of the PESQ inside the ratings."""
+    return "wb" if rates.telephone_rate(sample_rate) == 16_000 else "nb"
+
+
+def ssnr(batch: Batch, sample_rate: int) -> Scores:
+    """SSNR alone, which needs neither PESQ nor spectra, per flattened item."""
+    e, r, counts, skipped, _ = _framed(batch, sample_rate)
+    return Scores(_beside(batch, loizou.ssnr(e, r, counts, rates.telephone_rate(sample_rate))), skipped)
+
+
+def distances(batch: Batch, sample_rate: int) -> Distances:
+    """The frame measures of a batch."""
+    e, r, counts, skipped, muted = _framed(batch, sample_rate)
+    snr, llr, wss = (_beside(batch, v) for v in loizou.ssnr_llr_wss(e, r, counts, rates.telephone_rate(sample_rate)))
+    return Distances(Scores(snr, skipped), llr, wss, muted)
+
+
+def ratings(parts: Distances, lqo: Scores, band: Band) -> dict[str, Scores]:
+    """CSIG, CBAK and COVL in the shape of `lqo`, which is the PESQ of mode `band`."""
+    pesq = on_scale(lqo, "lqo" if band == "wb" else "raw").shaped((lqo.value.numel(),), lqo.value.dtype)
+    (snr, _), llr, wss, muted = parts
+    failed = pesq.failed | parts.ssnr.failed
+    skipped = (pesq.skipped | parts.ssnr.skipped | llr.isnan()) & ~failed
+    regressions = {
+        "csig": 3.093 - 1.029 * llr + 0.603 * pesq.value - 0.009 * wss,
+        "cbak": 1.634 + 0.478 * pesq.value - 0.007 * wss + 0.063 * snr,
+        "covl": 1.594 + 0.805 * pesq.value - 0.512 * llr - 0.007 * wss,
+    }
+    return {
+        name: Scores(value.clamp(1, 5).masked_fill(muted, 1).masked_fill(failed | skipped, math.nan), skipped).shaped(
+            tuple(lqo.value.shape), lqo.value.dtype
+        )
+        for name, value in regressions.items()
+    }
+
+
+def _framed(batch: Batch, sample_rate: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The signals at 8 or 16 kHz, their frame counts (0 for a bad item), and which items are skipped and muted."""
+    rates.require_converter(sample_rate)
+    e, r, lengths = batch.estimate.detach(), batch.reference.detach(), lengths_or_full(batch.estimate, batch.lengths)
+    if e.is_mps:  # It has no float64.
+        e, r, lengths = e.cpu(), r.cpu(), lengths.cpu()
+    e_energy, r_energy = totals(e, r, lengths)[:, 2:4].unbind(-1)
+    (e, _), (r, lengths) = (rates.convert_rows(signal, lengths, sample_rate) for signal in (e, r))
+    counts = loizou.frame_counts(lengths, rates.telephone_rate(sample_rate))
+    finite = (e_energy + r_energy).isfinite()
+    skipped = finite & ((r_energy == 0) | (counts == 0))
+    device = batch.estimate.device
+    return e, r, counts * (finite & ~skipped), skipped.to(device), (e_energy == 0).to(device)
+
+
+def _beside(batch: Batch, value: Tensor) -> Tensor:
+    return value.to(batch.dtype).to(batch.estimate.device)
