@@ -11,6 +11,7 @@ import torch
 
 import torch_kudio as tk
 from torch_kudio import losses
+from torch_kudio.convention import moved
 
 FUNCTIONS = {
     "si_sdr": tk.si_sdr,
@@ -248,3 +249,23 @@ def test_a_whole_sample_rate_of_any_type_passes(rate):
 def test_a_loss_refuses_bad_options_when_it_is_made(make, name):
     with pytest.raises(tk.InputError, match=name):
         make()
+
+
+@pytest.mark.parametrize("rate", [torch.tensor(16000), torch.tensor([16000, 16000]), np.array([16e3] * 2), [16000] * 2])
+def test_a_sample_rate_as_a_dataloader_collates_it(rate):
+    e, r = tk.samples.noisy_pair(clips=2, seconds=1)
+    assert torch.equal(tk.stoi(e, r, rate), tk.stoi(e, r, 16000))
+    assert torch.equal(tk.score(e, r, rate, "ssnr")["ssnr"], tk.score(e, r, 16000, "ssnr")["ssnr"])
+    assert losses.STOILoss(rate).sample_rate == tk.find_delay(e, r, rate).sample_rate == 16000
+    with pytest.raises(tk.InputError, match=r"one rate .* \[8000, 16000\]"):
+        tk.stoi(e, r, torch.tensor([16000, 8000]))
+
+
+def test_only_a_copy_from_the_host_to_cuda_does_not_wait():
+    class Recorded:
+        is_cpu = True
+
+        def to(self, device, non_blocking):
+            return non_blocking
+
+    assert [moved(Recorded(), torch.device(kind)) for kind in ("cuda", "mps", "cpu")] == [True, False, False]

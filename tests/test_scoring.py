@@ -81,7 +81,7 @@ def test_what_is_not_installed_leaves_the_default_but_raises_when_asked_for(pair
     assert list(tk.score(*pair, rate)) == [name for name in DEFAULT if name != "pesq"]
     assert tk.score(*pair, RATE, "ssnr")["ssnr"].isfinite().all()
     for name in ("pesq", "csig"):
-        with pytest.raises(tk.DependencyError, match=f"pip install {missing}"):
+        with pytest.raises(tk.DependencyError, match=f"pip install .*{missing}"):
             tk.score(*pair, rate, ["snr", name])
 
 

@@ -15,10 +15,12 @@ import torch
 from torch import Tensor
 
 from .errors import InputError, warn
+from .internals import is_concrete
 
 Signal: TypeAlias = Tensor | np.ndarray
 Lengths: TypeAlias = Tensor | np.ndarray | Sequence[int] | Sequence[Sequence[int]] | int | None
 PairLengths: TypeAlias = Lengths | tuple[Lengths, Lengths]
+SampleRates: TypeAlias = int | Tensor | np.ndarray | Sequence[int]
 
 MAX_SAMPLE_RATE = 384_000
 
@@ -109,7 +111,7 @@ def as_signals(estimate: Signal, reference: Signal) -> tuple[Tensor, Tensor]:
         if isinstance(estimate, Tensor) and isinstance(reference, Tensor):
             raise InputError(f"The estimate is on {e.device} and the reference on {r.device}; move both to one device.")
         device = e.device if isinstance(estimate, Tensor) else r.device
-        e, r = e.to(device, non_blocking=True), r.to(device, non_blocking=True)
+        e, r = moved(e, device), moved(r, device)
     if e.ndim != r.ndim or e.ndim == 0:
         raise InputError(
             f"{shapes_of(e, r)} need the same number of axes, with time last. "
@@ -207,18 +209,13 @@ def as_lengths(lengths: Lengths, shape: tuple[int, ...], time: int, device: torc
     if given != shape:
         lengths = lengths.reshape(given + (1,) * (len(shape) - len(given))).expand(shape)
     if copy or lengths.dtype != torch.int64 or lengths.device != device:
-        lengths = lengths.to(device, torch.int64, lengths.is_cpu, copy, memory_format=torch.contiguous_format)
+        lengths = moved(lengths.to(torch.int64, copy=copy, memory_format=torch.contiguous_format), device)
     return (lengths if lengths.ndim == 1 else lengths.reshape(-1)).contiguous()
 
 
-def is_concrete(*tensors: Tensor) -> bool:
-    """Whether these are ordinary tensors with memory behind them, outside any trace or `torch.func` transform."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
-        return False
-    for tensor in tensors:
-        if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.is_meta or not torch._C._has_storage(tensor):
-            return False
-    return True
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """A tensor on a device. Only a copy from the host to CUDA need not wait: MPS would read memory already freed."""
+    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
 
 
 def lengths_or_full(signal: Tensor, lengths: Tensor | None) -> Tensor:
@@ -254,9 +251,20 @@ def positive_int(value: int, name: str, most: int | None = None) -> int:
     return value
 
 
-def as_sample_rate(sample_rate: int) -> int:
-    """A sample rate in Hz, checked."""
+def as_sample_rate(sample_rate: SampleRates) -> int:
+    """A sample rate in Hz, checked. It may come as a DataLoader collates it: once for each clip."""
+    if isinstance(sample_rate, (Tensor, np.ndarray, list, tuple)):
+        rates = sorted(set(rates_of(sample_rate)))
+        if len(rates) != 1:
+            raise InputError(f"sample_rate must be one rate for the whole batch, not {rates}. score() takes several.")
+        return rates[0]
     return positive_int(sample_rate, "sample_rate", MAX_SAMPLE_RATE)
+
+
+def rates_of(sample_rate: SampleRates) -> list[int]:
+    """One rate or one for each clip, as a checked list."""
+    given = sample_rate.tolist() if isinstance(sample_rate, (Tensor, np.ndarray)) else sample_rate
+    return [as_sample_rate(rate) for rate in (given if isinstance(given, (list, tuple)) else [given])]
 
 
 def shapes_of(e: Tensor, r: Tensor) -> str:

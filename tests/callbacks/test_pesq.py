@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import torch_kudio as tk
 from torch_kudio import callbacks, samples
 from torch_kudio.callbacks import long_clips, rates
+from torch_kudio.primitives import conversion
 from torch_kudio.rule import detailed
 
 package = pytest.importorskip("pesq")
@@ -93,32 +94,66 @@ def test_pcm_gives_the_package_s_number(pair):
 
 @pytest.mark.parametrize(("rate", "target"), [(48000, 16000), (44100, 16000), (22050, 16000), (11025, 8000)])
 def test_other_rates_go_through_torchaudio(pair, rate, target):
-    resample = pytest.importorskip("torchaudio.functional").resample
     e, r = (resampled(x, RATE, rate) for x in pair)
-    expected = oracle(resample(e, rate, target), resample(r, rate, target), target, "wb" if target == RATE else "nb")
+    converted = (long_kaiser(x, rate, target) for x in (e, r))
+    expected = oracle(*converted, target, "wb" if target == RATE else "nb")
     padded = (torch.nn.functional.pad(x, (0, 999), value=math.nan) for x in (e, r))
     with torch.autocast("cpu", torch.bfloat16):
         assert tk.pesq(*padded, rate, lengths=len(e)).item() == pytest.approx(expected, abs=1e-6)
 
 
+def long_kaiser(signal, rate, target):
+    options = ("sinc_interp_kaiser", conversion.ZERO_CROSSINGS, conversion.ROLLOFF, conversion.BETA)
+    resample = pytest.importorskip("torchaudio.transforms").Resample(rate, target, *options, dtype=torch.float64)
+    return resample.to(signal.dtype)(signal)
+
+
+@pytest.mark.parametrize("rate", [22050, 44100, 48000, 96000])
+@pytest.mark.parametrize("added", [8050, 9000, "noise"])
+def test_what_lies_above_the_band_is_not_folded_into_it(rate, added):
+    soxr, _ = pytest.importorskip("soxr"), pytest.importorskip("torchaudio")
+    r = torch.from_numpy(soxr.resample(samples.speech()[0][:32000].double().numpy(), RATE, rate))
+    noise = torch.randn(len(r), generator=torch.Generator().manual_seed(0)) / 10
+    e = r + 0.01 * (
+        noise if added == "noise" else torch.sin(2 * math.pi * added / rate * torch.arange(len(r)).double())
+    )
+    expected = oracle(*(torch.from_numpy(soxr.resample(x.numpy(), rate, RATE)) for x in (e, r)), RATE, "wb")
+    assert tk.pesq(e, r, rate, workers=0).item() == pytest.approx(expected, abs=0.02)
+
+
 def test_an_odd_rate_needs_no_giant_filter(pair):
     pytest.importorskip("torchaudio")
     assert tk.pesq(*pair, 16001) == tk.pesq(*pair, RATE)
-    assert all(abs(rates.ratio(rate) * rate / RATE - 1) <= 5e-4 for rate in range(RATE, 384_001, 97))
+    assert all(abs(conversion.small_ratio(rate, RATE) * rate / RATE - 1) <= 5e-4 for rate in range(RATE, 384_001, 97))
 
 
 @pytest.mark.parametrize("rate", [6000, 44100, 384000])
 def test_conversion_in_blocks_equals_conversion_at_once(rate, monkeypatch):
-    resample = pytest.importorskip("torchaudio.functional").resample
-    monkeypatch.setattr(rates, "_BLOCK", 5000)
+    monkeypatch.setattr(conversion, "_BLOCK", 5000)
     x = torch.randn(23456, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    assert_close(rates.convert(x, rate), resample(x, rate, rates.telephone_rate(rate)), rtol=0, atol=1e-12)
+    expected = long_kaiser(x, rate, rates.telephone_rate(rate))
+    assert_close(rates.convert(x, rate), expected, rtol=0, atol=1e-12)
 
 
 def test_only_conversion_needs_torchaudio(pair, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchaudio", None)
     assert tk.pesq(*pair, RATE).isfinite()
-    with pytest.raises(tk.DependencyError, match=r"48000 Hz to 16000 Hz.*pip install torchaudio"):
+    with pytest.raises(
+        tk.DependencyError, match=r"48000 Hz to 16000 Hz.*not installed.*pip install --no-deps 'torchaudio"
+    ):
+        tk.pesq(*pair, 48000)
+
+
+@pytest.mark.parametrize(
+    ("version", "command"),
+    [("2.8.0", r"'torchaudio==2.8.\*'$"), ("2.13.0+cpu", r"'torchaudio>=2.11' --index-url \S+/whl/cpu$")],
+)
+def test_a_torchaudio_for_another_torch_is_named_with_its_remedy(pair, version, command, monkeypatch, tmp_path):
+    (tmp_path / "torchaudio.py").write_text("raise OSError('Could not load') from OSError('libcudart.so.13 is absent')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torchaudio", raising=False)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    with pytest.raises(tk.DependencyError, match=f"not built for torch .*libcudart.*--force-reinstall.* {command}"):
         tk.pesq(*pair, 48000)
 
 

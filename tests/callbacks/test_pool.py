@@ -191,3 +191,20 @@ def test_workers_import_no_torch_and_none_is_left_behind(ending, tmp_path):
             assert ends(workers[0])
         finally:
             process.kill()
+
+
+def test_a_scorer_that_grows_keeps_its_worker_and_its_timeout():
+    pytest.importorskip("psutil")
+
+    def grows(estimate, reference, held=[]):  # noqa: B006
+        if not held:
+            held.append(bytes([1]) * 400_000_000)
+            time.sleep(1.1)  # loky looks once a second.
+        if estimate[0] < 0:
+            time.sleep(1000)
+        return os.getpid()
+
+    scorer, signs = callbacks.wrap(grows, workers=1, timeout=5), torch.tensor([[1.0], [1.0], [1.0], [-1.0]]).double()
+    with pytest.warns(tk.KudioWarning, match="item 3 .* no answer in 5 s"):
+        pids = scorer(signs.expand(4, 100), torch.ones(4, 100))
+    assert len(set(pids[:3].tolist())) == 1 and pids.isnan().tolist() == [False, False, False, True]

@@ -107,3 +107,8 @@ def test_integers_are_pcm_and_do_not_overflow():
 def test_refusals(args, cause):
     with pytest.raises(ValueError, match=cause):
         eval_silent_frames(*args)
+
+
+def test_silence_is_exactly_minus_120():
+    pes, eps, _, _ = eval_silent_frames(np.zeros(8), np.zeros(8), 4, 4)
+    assert pes.tolist() == eps.tolist() == [-120.0, -120.0]

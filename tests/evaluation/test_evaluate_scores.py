@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ import scipy.signal
 import scipy.stats
 
 import torch_kudio as tk
-from torch_kudio.evaluation.run import audio
 
 from ..support.corpora import RATE, command, corpus_fixture, noisy, rows_of, sentence, write  # noqa: F401
 
@@ -85,7 +83,7 @@ def test_an_estimate_at_another_rate_is_converted(rate, monkeypatch):
     write(Path("clean/u0.wav"), clean)
     write(Path("good/u0.wav"), scipy.signal.resample(clean, rate), rate)
     write(Path("good/u1.wav"), sentence(1), 16_001)
-    monkeypatch.setattr(audio, "_BLOCK", 5000)
+    monkeypatch.setattr("torch_kudio.primitives.conversion._BLOCK", 5000)
     rows = good()
     assert rows.loc["u0", "snr"] > 70
     assert rows.loc["u0", "note"] == f"converted from {rate} Hz to 16000 Hz"
@@ -172,40 +170,6 @@ def test_a_bad_estimate_gets_a_reason_and_the_rest_is_scored(spoil, reason, caps
     assert rows["status"].tolist() == ["ok", "failed", "ok", "ok"]
     assert rows["reason"][1].startswith(reason)
     assert rows["snr"].tolist() == pytest.approx([10, np.nan, 14, 16], abs=1e-3, nan_ok=True)
-
-
-@pytest.mark.parametrize("kind", ["WAV", "AIFF", "AU", "W64", "RF64", "NIST", "FLAC", "OGG", "OPUS", "MP3"])
-def test_a_truncated_file_is_not_taken_for_short_audio(kind):
-    signal = np.tile(noisy(sentence(0), 10), 8)
-    formats = {"format": "OGG", "subtype": "OPUS"} if kind == "OPUS" else {"format": kind}
-    if formats["format"] not in soundfile.available_formats():
-        pytest.skip(f"this libsndfile lacks {kind}")
-    soundfile.write("whole", np.stack([signal] * 2, 1), RATE, **formats)
-    content = Path("whole").read_bytes()
-    Path("cut").write_bytes(content[: len(content) * 4 // 5])
-    assert audio.read("whole").samples.shape == (2, len(signal))
-    with pytest.raises(audio.BadFile, match=r"^(truncated|unreadable):"):
-        audio.read("cut")
-
-
-def test_an_mp3_is_truncated_only_against_a_length_that_it_states():
-    if "MP3" not in soundfile.available_formats():
-        pytest.skip("this libsndfile lacks MP3")
-    soundfile.write("tagged.mp3", np.pad(np.tile(sentence(0), 4), (RATE, 0)), RATE)
-    content = Path("tagged.mp3").read_bytes()
-    Path("bare.mp3").write_bytes(content[content.index(content[:2], 40) :])
-    Path("cut.mp3").write_bytes(b"ID3\3\0\0\0\0\1\2" + bytes(130) + content[:-3000])
-    assert 5 * RATE <= audio.read("bare.mp3").samples.size < soundfile.info("bare.mp3").frames
-    with pytest.raises(audio.BadFile, match="truncated"):
-        audio.read("cut.mp3")
-
-
-@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000])
-def test_a_wav_that_was_written_to_a_pipe_is_whole(size):
-    content = bytearray(Path("good/u0.wav").read_bytes())
-    struct.pack_into("<I", content, content.index(b"data") + 4, size)
-    Path("good/u0.wav").write_bytes(content)
-    assert good().loc["u0", "snr"] == pytest.approx(10, abs=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"align": True}])

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from torch.nn.functional import pad
 
 import torch_kudio as tk
+from torch_kudio.functional import bss
 
 pytestmark = pytest.mark.filterwarnings("ignore:mir_eval.separation")
 
@@ -214,3 +215,12 @@ def test_a_five_minute_stereo_track_needs_well_under_a_gigabyte(form):
     result = subprocess.run([sys.executable, "-c", LONG_TRACK_SCRIPT], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout) < 500
+
+
+def test_silence_is_found_though_a_batched_fft_leaves_a_trace_in_it(monkeypatch):
+    correlate = bss.correlate
+    monkeypatch.setattr(bss, "correlate", lambda *given, **options: correlate(*given, **options) + 1e-15)
+    e, r = tk.samples.noisy_pair(clips=3, seconds=0.5)
+    r[0], e[1] = 0, 0
+    for value in (tk.sdr(e, r), *tk.bss_eval(e, r, filter_length=32)):
+        assert value[0].isnan() and value[1].item() == pytest.approx(-120) and value[2] > 0

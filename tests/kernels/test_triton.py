@@ -41,7 +41,7 @@ def test_ratio_losses_take_at_most_six_launches():
     assert check("launches").count("launches:") == 4
 
 
-@pytest.mark.parametrize("capability", ["80", "90"])
+@pytest.mark.parametrize("capability", ["60", "80", "90"])
 def test_every_kernel_compiles_without_spills(capability):
     from torch_kudio.kernels import cuda
     from torch_kudio.kernels.cuda.launch import Kernel
@@ -56,3 +56,12 @@ def test_every_kernel_compiles_without_spills(capability):
     }
     assert {name for name, _ in found} == defined
     assert not [name for name, stack in found if stack != "0"]
+
+
+def test_amds_backend_gets_no_register_limit(monkeypatch):
+    from triton.backends.amd.compiler import HIPOptions
+
+    from torch_kudio.kernels.cuda import launch
+
+    monkeypatch.setattr("torch.version.hip", "7.1")
+    assert launch.settings(4).keys() <= HIPOptions.__dataclass_fields__.keys()

@@ -1,5 +1,6 @@
 """What the calling convention and the rule for bad items promise, for every case in the table."""
 
+import importlib
 import math
 
 import numpy as np
@@ -22,6 +23,15 @@ def test_every_native_metric_and_loss_has_a_case():
     assert set(tk.losses.__all__) - {"Loss"} == {type(case.loss()).__name__ for case in LOSS_CASES}
 
 
+@pytest.fixture
+def launches(device, monkeypatch):
+    """The kernels that have run."""
+    kernel, seen = importlib.import_module(f"torch_kudio.kernels.{device.type}.launch").Kernel, []
+    launch = kernel.__call__
+    monkeypatch.setattr(kernel, "__call__", lambda self, *given, **more: seen.append(launch(self, *given, **more)))
+    return seen
+
+
 @every_case
 def test_a_padded_batch_equals_its_items(case, device, form):
     e, r = signals(device)
@@ -37,15 +47,21 @@ def test_a_padded_batch_equals_its_items(case, device, form):
 
 @every_case
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_fused_equals_plain(case, device, dtype, monkeypatch):
+def test_fused_equals_plain(case, device, dtype, launches, monkeypatch):
     e, r = signals(device, dtype)
     functions = [case.function, *([case.loss()] if case.loss else [])]
-    fused = [with_gradients(function, e, r, LENGTHS) for function in functions]
+    fused = []
+    for function in functions:
+        launches.clear()
+        fused.append(with_gradients(function, e, r, LENGTHS))
+        assert len(launches) >= 2  # Forward and backward.
+    launches.clear()
     monkeypatch.setenv("TORCH_KUDIO_KERNELS", "0")
     for function, got in zip(functions, fused, strict=True):
         tolerances = (case.tolerance,) if dtype == torch.float32 else (1e-9, 1e-7)
         assert got[0].dtype == dtype
         assert_same(got, with_gradients(function, e, r, LENGTHS), *tolerances)
+    assert not launches
 
 
 @every_case

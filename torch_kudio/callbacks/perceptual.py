@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import torch
 
-from ..convention import PairLengths, Signal, WholePair, as_whole_pair
+from ..convention import PairLengths, Signal, WholePair, as_sample_rate, as_whole_pair
 from ..errors import InputError, require, warn
 from ..rule import Scores, metric
 from . import rates, worker
@@ -85,7 +85,7 @@ def pesq_band(sample_rate: int, mode: str, scale: str) -> Band:
 
 def begin_pesq(pair: WholePair, sample_rate: int, band: Band, workers: int | None) -> Pending:
     """Hand a batch to the pool. The result is in MOS-LQO."""
-    workers = worker_count(workers)
+    workers, sample_rate = worker_count(workers), as_sample_rate(sample_rate)
     require("pesq", "PESQ")
     rates.require_converter(sample_rate)
     rate = rates.telephone_rate(sample_rate)

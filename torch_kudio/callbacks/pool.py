@@ -4,6 +4,7 @@ Each worker is a loky executor of its own, fed by one thread from a common queue
 item when one process dies and cannot stop a single one; here a death or a hang is known to belong to one item.
 """
 
+import atexit
 import contextlib
 import functools
 import math
@@ -149,7 +150,7 @@ class _Process:
         try:
             started = self.executor.submit(os.getpid)
             # Exit hooks run last first, and loky's, which `submit` has just registered, would wait for a hung item.
-            threading._register_atexit(_close_pool)  # type: ignore[attr-defined]
+            getattr(threading, "_register_atexit", atexit.register)(_close_pool)
             self.pid = started.result()
         except Exception:
             self.stop()
@@ -166,7 +167,7 @@ class _Process:
 
     def _call(self, job: Job, timeout: float, function: Callable[..., Any], *args: Any) -> Any:
         try:
-            future = self.executor.submit(function, *args)
+            future = self.executor.submit(worker.call, self.pid, function, *args)
             waited = 0.0  # Counted in polls, so that time spent suspended (Ctrl-Z, sleep) fails nothing.
             while not wait([future], POLL_SECONDS).done:
                 waited += POLL_SECONDS

@@ -13,7 +13,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -33,9 +33,20 @@ def start(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    from joblib.externals.loky import process_executor
+
+    # Where psutil is installed, loky takes a scorer's imports for a leak, and replaces its process after each item.
+    vars(process_executor)["_MAX_MEMORY_LEAK_SIZE"] = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=follow, daemon=True).start()
+
+
+def call(pid: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a function, unless this is not the process that the parent has prepared and would kill if it hung."""
+    if os.getpid() != pid:
+        os._exit(1)
+    return function(*arguments)
 
 
 def load(pickled: bytes, path: list[str], folder: str) -> None:

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..errors import InputError, require, warn
+from ..errors import InputError, warn
+from ..evaluation.run import audio
 from ._jobs import TolerantJob
 from ._signals import Pair, as_pair
 
@@ -22,7 +23,6 @@ def score_files(
     pairs: Iterable[tuple[object, object]], names: Sequence[str], pesq_mode: str, pesq_scale: str
 ) -> Iterator[dict[str, float]]:
     """`{name: value}` for each `(reference, estimate)` pair of paths. A pair that cannot be used warns and is NaN."""
-    soundfile = require("soundfile", "Reading audio files")
     queue: deque[TolerantJob | None] = deque()
 
     def oldest() -> dict[str, float]:
@@ -32,7 +32,7 @@ def score_files(
     for reference, estimate in pairs:
         try:
             pair, rate = _read_pair(str(reference), str(estimate))
-        except (soundfile.SoundFileError, OSError, TypeError, ValueError) as error:  # TypeError: a headerless .raw.
+        except (audio.BadFile, InputError) as error:
             warn(f"{estimate} is not scored. {error}")
             queue.append(None)
         else:
@@ -61,10 +61,5 @@ def _read_pair(reference: str, estimate: str) -> tuple[Pair, int]:
 
 
 def _read(path: str) -> tuple[np.ndarray, int]:
-    import soundfile
-
-    os.stat(path)  # Of a missing file, soundfile says only "System error".
-    channels, rate = soundfile.read(path, dtype="float32", always_2d=True)
-    if not np.isfinite(channels).all():
-        raise InputError(f"{path} holds NaN or infinite samples.")
-    return channels.mean(axis=1), rate
+    samples, rate, _ = audio.read(path)
+    return audio.as_float(samples).mean(axis=0), rate

@@ -72,6 +72,7 @@ def bss_eval(estimate: Signal, reference: Signal, *, lengths: Lengths = None, fi
     batch, sources = _prepared(given), given.shape[-1]
     p = _project(batch, taps)
     explained = p.target if sources == 1 else _project_on_all(batch, p.reference.reshape(-1, sources), taps)
+    explained = explained * (p.estimate != 0)
     own = p.estimate + p.reference
     shared = p.estimate + p.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
     ratios = (
@@ -85,12 +86,12 @@ def bss_eval(estimate: Signal, reference: Signal, *, lengths: Lengths = None, fi
 def _project(batch: Batch, taps: int) -> _Projection:
     e, r, lengths = batch.estimate, batch.reference, batch.lengths
     cross, auto = correlate(r, e, lengths, Lags(0, taps, torch.float64), with_auto=True).unbind()
-    energy = tile_energies(e, r, lengths, min(ENERGY_TILE, e.shape[-1] + 1), 0)[0].sum((-2, -1))
-    reference = auto[:, 0]
+    # Silence is told by the energies. A batched FFT may leave a trace of other rows in one that is zero.
+    energy, reference, _ = tile_energies(e, r, lengths, min(ENERGY_TILE, e.shape[-1] + 1), 0).sum((-2, -1)).unbind()
     silent = (reference == 0).unsqueeze(-1)
-    scale = torch.where(silent, 1, auto[:, :1]).rsqrt()
+    scale = torch.where(silent, 1, auto[:, :1]).rsqrt() * ~silent
     column = torch.cat([torch.full_like(scale, 1 + GUARD), auto[:, 1:] * scale.square()], -1)
-    cross = cross * scale
+    cross = cross * scale * (energy != 0).unsqueeze(-1)
     weights = toeplitz.solve(column, cross)
     return _Projection(energy, reference, (weights * (cross + GUARD * weights)).sum(-1))
 
@@ -100,7 +101,7 @@ def _project_on_all(batch: Batch, energies: Tensor, taps: int) -> Tensor:
     (mixtures, sources), time = energies.shape, batch.estimate.shape[-1]
     # Each source may have its own length.
     e, r = (masked(x, batch.lengths).reshape(mixtures, sources, time) for x in (batch.estimate, batch.reference))
-    lags, scale = Lags(0, taps, torch.float64), torch.where(energies == 0, 1, energies).rsqrt()
+    lags, scale = Lags(0, taps, torch.float64), torch.where(energies == 0, 1, energies).rsqrt() * (energies != 0)
 
     def against_references(y: Tensor) -> Tensor:
         rows = [[correlate(r[:, i], y[:, j], None, lags)[0] for j in range(sources)] for i in range(sources)]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..callbacks import rates
 from ..callbacks.perceptual import Band, begin_pesq, on_scale
-from ..convention import Batch, Lengths, Signal, as_batch, as_whole_pair, lengths_or_full
+from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, as_whole_pair, lengths_or_full
 from ..primitives.moments import totals
 from ..rule import Scores
 from . import loizou
@@ -46,6 +46,7 @@ def composite(
         >>> composite(clean, clean, 16000).covl, composite(0 * clean, clean, 16000).covl
         (tensor([5., 5.]), tensor([1., 1.]))
     """
+    sample_rate = as_sample_rate(sample_rate)
     band = pesq_band(sample_rate)
     batch = as_batch(estimate, reference, lengths)
     pending = begin_pesq(as_whole_pair(estimate, reference, lengths), sample_rate, band, workers)

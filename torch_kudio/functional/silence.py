@@ -117,7 +117,7 @@ def as_level(value: float, name: str) -> float:
 
 
 def _level(energy: Tensor) -> Tensor:
-    return decibels(energy + GUARD)
+    return 10 * (energy + GUARD).log10()  # Exactly -120 for silence, which the natural logarithm misses.
 
 
 def _samples(batch: Batch, grid: Grid, frames: FrameEnergies) -> Tensor:

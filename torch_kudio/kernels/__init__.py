@@ -9,15 +9,14 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from ..convention import is_concrete
 from ..errors import KernelWarning, warn
+from ..internals import in_forward_mode, is_concrete
 from .interface import KernelError
 
 T = TypeVar("T")
 
-BACKENDS = {"cpu": "cpu", "cuda": "cuda"}  # Device type to subpackage; a backend that fails is taken out.
+BACKENDS = {"cpu": "cpu", "cuda": "cuda"}  # Device type to subpackage; a backend that does not load is taken out.
 _loaded: dict[tuple[str, str], Any] = {}
 _paused = ContextVar("paused", default=False)
 
@@ -37,20 +36,27 @@ def find(name: str, *tensors: Tensor) -> Any:
 
     Tracing, `torch.func` and forward-mode autodiff all have to see the operations, so they get the plain version.
     """
-    if not is_concrete(*tensors) or forward_ad._current_level >= 0 or os.environ.get("TORCH_KUDIO_KERNELS") == "0":
+    if torch.compiler.is_compiling() or os.environ.get("TORCH_KUDIO_KERNELS") == "0":
+        return None
+    if not is_concrete(*tensors) or in_forward_mode():
         return None
     backend = None if _paused.get() else BACKENDS.get(tensors[0].device.type)
     if backend is None or not all(tensor.numel() for tensor in tensors):
         return None
     if (backend, name) not in _loaded:
         module, attribute = name.split(".")
+        package = importlib.import_module(f".{backend}", __name__)
         try:
-            package = importlib.import_module(f".{backend}", __name__)
+            importlib.import_module(".launch", package.__name__)
+        except Exception as error:
+            del BACKENDS[tensors[0].device.type]
+            _warn(f"The fused {backend} kernels are", error)
+            return None
+        try:
             offered = module in package.MODULES and importlib.import_module(f".{module}", package.__name__)
             _loaded[backend, name] = getattr(offered, attribute) if offered else None
         except Exception as error:
-            _disable(tensors[0], error)
-            return None
+            _disable(name, tensors[0], error)
     return _loaded[backend, name]
 
 
@@ -61,7 +67,7 @@ def run(name: str, plain: Callable[..., T], tensors: tuple[Tensor, ...], *option
         try:
             return kernel(*tensors, *options)
         except KernelError as error:
-            _disable(tensors[0], error)
+            _disable(name, tensors[0], error)
     return plain(*(tensor.detach() for tensor in tensors), *options)
 
 
@@ -84,7 +90,7 @@ def fused(
                 return _Fused.apply((name, kernel, backward, plain, options), *tensors)
             return kernel(*tensors, *options)[0]
         except KernelError as error:
-            _disable(tensors[0], error)
+            _disable(name, tensors[0], error)
     return plain(*tensors, *options)
 
 
@@ -110,7 +116,7 @@ class _Fused(torch.autograd.Function):
             try:
                 return (None, *backward(grad, needs, state, *tensors, *options))
             except KernelError as error:
-                _disable(grad, error)
+                _disable(f"{name}_backward", grad, error)
         # A kernel's gradient cannot itself be differentiated or batched; the plain formula's can.
         with torch.enable_grad():
             aliases = [tensor.view_as(tensor) for tensor in tensors]  # One tensor may be both arguments.
@@ -121,10 +127,16 @@ class _Fused(torch.autograd.Function):
         return (None, *(next(grads) if need else None for need in needs))
 
 
-def _disable(tensor: Tensor, error: Exception) -> None:
-    if BACKENDS.pop(tensor.device.type, None) is not None:
-        warn(
-            f"The fused {tensor.device.type} kernels are unavailable ({type(error).__name__}: {error}). "
-            "Plain PyTorch gives the same results, more slowly; TORCH_KUDIO_KERNELS=0 selects it without this warning.",
-            KernelWarning,
-        )
+def _disable(name: str, tensor: Tensor, error: Exception) -> None:
+    """Turn off one kernel. The others go on: each takes what the plain version before it gives."""
+    backend = BACKENDS[tensor.device.type]
+    _loaded[backend, name] = None
+    _warn(f"The fused {backend} kernel {name} is", error)
+
+
+def _warn(subject: str, error: Exception) -> None:
+    warn(
+        f"{subject} unavailable ({type(error).__name__}: {error}). Plain PyTorch gives the same results, more slowly; "
+        "TORCH_KUDIO_KERNELS=0 selects it without this warning.",
+        KernelWarning,
+    )

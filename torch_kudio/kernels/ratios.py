@@ -29,7 +29,7 @@ class Ratios(NamedTuple):
         return self.finished(sums, sums.shape[0], spec, None, torch.float64)[0].view(-1, references, estimates), sums
 
     def ratio(self, e: Tensor, r: Tensor, lengths: Tensor | None, spec: Ratio, match: Match | None) -> tuple:
-        sums = self.pair_sums(e, r, lengths, 1, 1) if match is None else match.sums
-        assert sums is not None
+        sources = (1, 1) if match is None else (match.estimates, match.permutation.shape[1])
+        sums = self.pair_sums(e, r, lengths, *sources) if match is None or match.sums is None else match.sums
         values, skipped, table = self.finished(sums, r.shape[0] // spec.pool, spec, match, result_dtype(e, r))
         return (values, skipped), (skipped, table)

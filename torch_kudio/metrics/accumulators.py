@@ -9,6 +9,7 @@ from ..callbacks.pool import worker_count
 from ..convention import PairLengths, Signal, as_sample_rate, positive_int
 from ..functional.bss import MAX_UNKNOWNS
 from ..functional.frames import grid_for
+from ..functional.intelligibility import as_stoi_rate
 from ..functional.silence import as_level
 from ..rule import Scores, detailed
 from ..scoring import resolve
@@ -163,7 +164,7 @@ class STOI(Accumulator):
     def __init__(
         self, sample_rate: int, *, improvement: bool = False, permute: bool = False, **kwargs: Unpack[MetricOptions]
     ) -> None:
-        super().__init__({"sample_rate": as_sample_rate(sample_rate)}, improvement, permute, kwargs)
+        super().__init__({"sample_rate": as_stoi_rate(sample_rate)}, improvement, permute, kwargs)
 
 
 class ESTOI(Accumulator):
@@ -174,7 +175,7 @@ class ESTOI(Accumulator):
     def __init__(
         self, sample_rate: int, *, improvement: bool = False, permute: bool = False, **kwargs: Unpack[MetricOptions]
     ) -> None:
-        super().__init__({"sample_rate": as_sample_rate(sample_rate)}, improvement, permute, kwargs)
+        super().__init__({"sample_rate": as_stoi_rate(sample_rate)}, improvement, permute, kwargs)
 
 
 class PESQ(Accumulator):

@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ..convention import Lengths, PairLengths, Signal, as_signal, as_signals, broadcast_axes, is_length_pair
+from ..convention import Lengths, PairLengths, Signal, as_signal, as_signals, broadcast_axes, is_length_pair, moved
 from ..errors import InputError
 from ..functional import permutation
 from ..functional.ratios import si_sdr
@@ -49,5 +49,5 @@ def as_mixture(mixture: Signal, reference: Signal, *, sources: bool) -> Tensor:
             "For one mixture of several sources, pass mixture.unsqueeze(-2)."
         )
     if isinstance(reference, Tensor) and not isinstance(mixture, Tensor):
-        return m.to(reference.device, non_blocking=True)
+        return moved(m, reference.device)
     return m

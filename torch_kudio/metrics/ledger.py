@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..convention import moved
 from ..errors import InputError, KudioWarning
 from ..rule import Scores
 
@@ -78,9 +79,9 @@ def blank_rows(ids: Ids, shape: tuple[int, ...], device: torch.device) -> Tensor
     elif ids is not None:
         keys = np.array([_key(entry) for entry in given.flat], np.int64).reshape(-1, 2)
         rows[:, [ID_KIND, ID]] = keys.repeat(per_clip, axis=0)
-    placed = torch.from_numpy(rows).to(device, non_blocking=True)
+    placed = moved(torch.from_numpy(rows), device)
     if isinstance(ids, Tensor):
-        column = ids.reshape(-1, 1).to(device, non_blocking=ids.is_cpu)
+        column = moved(ids.reshape(-1, 1), device)
         placed[:, ID] = column.expand(-1, per_clip).reshape(-1)
     return placed
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from ..convention import is_concrete
+from ..internals import is_concrete
 from ..kernels.interface import DECIBEL, GUARD
 
 WITHOUT_FLOAT64 = ("mps",)

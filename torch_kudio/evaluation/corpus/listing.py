@@ -19,6 +19,11 @@ AUDIO_SUFFIXES = frozenset({
     ".nist", ".oga", ".ogg", ".opus", ".paf", ".pvf", ".rf64", ".sd2", ".sds", ".sf", ".snd", ".sph", ".svx", ".voc",
     ".w64", ".wav", ".wave", ".wv1", ".wve", ".xi",
 })  # fmt: skip
+# What only PyAV reads. Such a file gives way to one of the same name above, as a video does to its sound track.
+MEDIA_SUFFIXES = frozenset({
+    ".3gp", ".aac", ".ac3", ".amr", ".ape", ".awb", ".eac3", ".m4a", ".m4b", ".mka", ".mp4", ".mpc", ".shn", ".spx",
+    ".tak", ".tta", ".weba", ".webm", ".wma", ".wv",
+})  # fmt: skip
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 
 
@@ -98,13 +103,14 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str
         entries = list(os.scandir(folder))
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    for entry in entries:
-        stem, suffix = os.path.splitext(entry.name)
+    parts = [os.path.splitext(entry.name) for entry in entries]
+    plain = {stem for stem, suffix in parts if suffix.lower() in AUDIO_SUFFIXES}
+    for entry, (stem, suffix) in zip(entries, parts, strict=True):
         if entry.name.startswith("."):
             continue
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
-        elif suffix.lower() in AUDIO_SUFFIXES:
+        elif suffix.lower() in AUDIO_SUFFIXES or (suffix.lower() in MEDIA_SUFFIXES and stem not in plain):
             yield prefix + stem, entry.path
 
 

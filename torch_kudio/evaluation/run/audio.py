@@ -1,36 +1,38 @@
-"""The samples of one file: decoded, with the checks that libsndfile leaves out, and at the rate that is needed."""
+"""The samples of one file, whole or not at all: by soundfile, or by PyAV where that cannot read all of it."""
 
-import functools
 import os
-import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
 
-from ...callbacks.rates import in_blocks
 from ...convention import MAX_SAMPLE_RATE
 from ...errors import DependencyError, require
+from ...primitives import conversion
+from . import containers
 
 MAX_HOURS = 2
 
-# libsndfile reads what is left of a file that was cut off, and only its log tells.
-_SHORTFALL = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_OGG_CUT = "lacks an end-of-stream bit"
-# A program that writes to a pipe cannot know the size, and declares about 2^31 or 2^32 bytes.
-_UNKNOWN_SIZES = (range(0x7F000000, 0x80000100), range(0xFFFFF000, 0x100000000))
-
-_ZERO_CROSSINGS = 64
 _MOST_TAPS = 2**22  # The filter bank for 16001 to 16000 Hz would take gigabytes.
-_BLOCK = 2**18
+_UNKNOWN_FRAMES = 2**62  # And more: what libsndfile says of a FLAC file that was written to a pipe.
+_ID3V1 = 128
+_STATE_THEIR_LENGTH = {"flac", "wv", "mov", "matroska", "asf", "ape", "tta", "aiff"}  # For others FFmpeg estimates it.
+_NOTES = {
+    "overstated": "the header declares a few bytes more than the file holds",
+    "unfinished": "the header was never finished, so the file is read to its end",
+}
 
 
 class BadFile(Exception):
     """A file cannot be scored. The message is the reason for its row: a keyword, a colon and the details."""
+
+
+class _NotWhole(Exception):
+    """soundfile would read only a part of a file."""
 
 
 class Audio(NamedTuple):
@@ -38,6 +40,7 @@ class Audio(NamedTuple):
 
     samples: np.ndarray
     rate: int
+    note: str = ""
 
 
 class Header(NamedTuple):
@@ -49,20 +52,35 @@ class Header(NamedTuple):
 
 
 def read_header(path: str) -> Header:
-    """A file's size, without decoding it."""
-    with _opened(path) as file:
-        return Header(file.samplerate, file.frames, file.channels)
+    """A file's size without decoding it, or a generous guess if it declares none."""
+    soundfile = require("soundfile", "Reading audio files")
+    with _opened(path) as stream:
+        guess = 8 * os.fstat(stream.fileno()).st_size
+        try:
+            with soundfile.SoundFile(os.dup(stream.fileno())) as file:
+                frames = file.frames if 0 < file.frames < _UNKNOWN_FRAMES else guess // 4
+                return Header(file.samplerate, frames, file.channels)
+        except soundfile.SoundFileError as error:
+            with _media(stream, path, error) as (track, seconds):
+                return Header(track.rate, round(seconds * track.rate) or guess, track.channels)
 
 
 def read(path: str) -> Audio:
     """Decode a whole, finite file."""
-    with _opened(path) as file:
-        samples = file.read(file.frames, dtype="int16" if file.subtype == "PCM_16" else "float32", always_2d=True)
-        if _is_truncated(file, path, len(samples)):
-            raise BadFile(f"truncated: {path} breaks off after {len(samples) / file.samplerate:.2f} s")
-        if samples.dtype != np.int16 and not np.isfinite(samples).all():
-            raise BadFile(f"non-finite: {path} holds NaN or inf")
-        return Audio(samples.T, file.samplerate)
+    soundfile = require("soundfile", "Reading audio files")
+    with _opened(path) as stream:
+        fault = containers.fault_of(stream)
+        if fault == "cut":
+            raise BadFile(f"truncated: {path} ends before its header says it should")
+        try:
+            if fault == "unfinished":
+                raise _NotWhole("its header does not count all of its samples")
+            samples, rate = _by_soundfile(soundfile, stream, path)
+        except (soundfile.SoundFileError, _NotWhole) as error:
+            samples, rate = _by_pyav(stream, path, error)
+    if samples.dtype != np.int16 and not np.isfinite(samples).all():
+        raise BadFile(f"non-finite: {path} holds NaN or inf")
+    return Audio(samples, rate, _NOTES.get(fault or "", ""))
 
 
 def as_float(samples: np.ndarray) -> np.ndarray:
@@ -72,71 +90,100 @@ def as_float(samples: np.ndarray) -> np.ndarray:
 
 def convert(source: Audio, rate: int) -> np.ndarray:
     """The samples at another rate."""
-    resample, up, down = _resampler(source.rate, rate)
-    block, margin = (_BLOCK // down + 1) * down, (2 * _ZERO_CROSSINGS // min(up, down) + 1) * down
-
-    def converted(span: slice) -> torch.Tensor:
-        return resample(torch.from_numpy(as_float(source.samples[:, span])).contiguous())
-
-    parts = in_blocks(converted, source.samples.shape[-1], Fraction(up, down), block, margin)
-    return np.concatenate([np.zeros((len(source.samples), 0), np.float32), *(part.numpy() for part in parts)], axis=-1)
-
-
-@functools.lru_cache(maxsize=8)
-def _resampler(rate: int, target: int) -> tuple[Callable[[torch.Tensor], torch.Tensor], int, int]:
-    mismatch = f"mismatched: {rate} Hz for a reference at {target} Hz"
-    up, down = Fraction(target, rate).as_integer_ratio()
-    if up * down > _MOST_TAPS:
+    mismatch, change = f"mismatched: {source.rate} Hz for a reference at {rate} Hz", Fraction(rate, source.rate)
+    if change.numerator * change.denominator > _MOST_TAPS:
         raise BadFile(f"{mismatch}, too odd a ratio to convert")
     try:
-        transforms = require("torchaudio.transforms", "Converting the sample rate")
+        conversion.require_converter(source.rate, rate)
     except DependencyError as error:
         raise BadFile(f"{mismatch}. {error}") from error
-    # The default filter is short, and its own error would show in the scores of a good system.
-    return transforms.Resample(rate, target, "sinc_interp_kaiser", _ZERO_CROSSINGS), up, down
+    return conversion.convert(torch.from_numpy(as_float(source.samples)), change).numpy()
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    soundfile = require("soundfile", "Reading audio files")
+def _opened(path: str) -> Iterator[BinaryIO]:
     if not path:
         raise BadFile("missing: no file has this name")
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a pipe would wait for ever.
             raise BadFile(f"unreadable: {path} is not a regular file")
-        with soundfile.SoundFile(path if os.name == "nt" else os.fsencode(path)) as file:
-            if file.frames > MAX_HOURS * 3600 * file.samplerate:
-                hours = file.frames / file.samplerate / 3600
-                raise BadFile(f"over the limit: {path} declares {hours:.3g} hours, and the limit is {MAX_HOURS} hours")
-            if file.samplerate > MAX_SAMPLE_RATE:
-                raise BadFile(f"over the limit: {path} is at {file.samplerate} Hz, above {MAX_SAMPLE_RATE} Hz")
-            yield file
+        with open(path, "rb", buffering=0) as stream:
+            yield stream
     except FileNotFoundError as error:
         raise BadFile(f"missing: there is no {path}") from error
-    except (soundfile.SoundFileError, OSError, TypeError, ValueError, MemoryError) as error:
-        cause = getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)
-        raise BadFile(f"unreadable: {path} ({cause.rstrip('.')})") from error
+    except (OSError, ValueError, MemoryError) as error:
+        raise BadFile(f"unreadable: {path} ({_cause(error)})") from error
 
 
-def _is_truncated(file: Any, path: str, decoded: int) -> bool:
-    kind = file.format
-    if kind == "NIST":  # Its declared length is not even logged.
-        with open(path, "rb") as stream:
-            count = re.search(rb"sample_count -i (\d+)", stream.read(1024))
-        return count is not None and decoded < int(count[1])
-    if decoded < file.frames:
-        return kind != "MP3" or _has_length_tag(path)
-    log = file.extra_info
-    return _OGG_CUT in log or any(
-        int(declared) > int(found) + 1 and not any(int(declared) in sizes for sizes in _UNKNOWN_SIZES)
-        for declared, found in _SHORTFALL.findall(log)
-    )
+def _by_soundfile(soundfile: Any, stream: BinaryIO, path: str) -> tuple[np.ndarray, int]:
+    stream.seek(0)
+    with soundfile.SoundFile(os.dup(stream.fileno())) as file:
+        if file.frames >= _UNKNOWN_FRAMES:
+            raise _NotWhole("it does not state its length")
+        _check_limits(path, file.frames / file.samplerate, file.samplerate)
+        samples = file.read(file.frames, dtype="int16" if file.subtype == "PCM_16" else "float32", always_2d=True)
+        unread = os.fstat(stream.fileno()).st_size - stream.tell()
+        if len(samples) < file.frames and (file.format != "MP3" or containers.states_length(stream)):
+            raise _truncated(path, len(samples) / file.samplerate)
+        if file.format == "MP3" and unread > _ID3V1:
+            raise _NotWhole("it goes on past the length that its first frame gives")
+        return samples.T, file.samplerate
 
 
-def _has_length_tag(path: str) -> bool:
-    """Whether an MP3's first frame states its length. Otherwise the decoder guesses it from that frame's bit rate."""
-    with open(path, "rb") as stream:
-        start = stream.read(10)
-        if start.startswith(b"ID3"):  # Its size is in digits of seven bits.
-            stream.seek(sum(digit << 7 * place for place, digit in enumerate(start[:5:-1])), os.SEEK_CUR)
-        return re.search(b"Xing|Info", stream.read(64)) is not None
+def _by_pyav(stream: BinaryIO, path: str, refusal: Exception) -> tuple[np.ndarray, int]:
+    with _media(stream, path, refusal) as (track, seconds):
+        import av
+
+        _check_limits(path, seconds, track.rate)
+        planar, parts, count, forms = av.AudioResampler("fltp"), [], 0, set()
+        for frame in track.container.decode(track):
+            forms.add((frame.sample_rate, frame.layout.nb_channels))
+            if len(forms) > 1:
+                raise BadFile(f"unreadable: {path} changes its sample rate or channels on the way")
+            parts += [part.to_ndarray() for part in planar.resample(frame)]
+            _check_limits(path, (count := count + frame.samples) / frame.sample_rate, frame.sample_rate)
+        rate = forms.pop()[0] if forms else track.rate
+        kind = track.container.format.name.partition(",")[0]
+        if not parts or (kind in _STATE_THEIR_LENGTH and count / rate < seconds - 0.1):
+            raise _truncated(path, count / rate)
+        filled = kind == "mov" and 0 < count - seconds * rate <= 2048  # AAC fills up its last frame.
+        return np.concatenate(parts, -1)[:, : round(seconds * rate) if filled else count], rate
+
+
+@contextmanager
+def _media(stream: BinaryIO, path: str, refusal: Exception) -> Iterator[tuple[Any, float]]:
+    """A file's one audio track in PyAV, and the seconds that it declares, or 0."""
+    try:
+        import av
+    except ImportError as error:
+        raise BadFile(
+            f"unreadable: soundfile cannot read {path} ({_cause(refusal)}). PyAV may: install the extra 'media', "
+            "or pip install av"
+        ) from error
+    stream.seek(0)
+    try:
+        # A playlist under an audio file's name must not lead to other files or to the network.
+        options = {"protocol_whitelist": "none", "ignore_length": "1"}
+        with av.open(stream, "r", container_options=options, metadata_errors="ignore") as container:
+            if len(container.streams.audio) != 1 or container.streams.audio[0].codec_context is None:
+                raise BadFile(f"unreadable: {path} has {len(container.streams.audio)} audio tracks, and must have one")
+            track = container.streams.audio[0]
+            whole = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
+            yield track, float(track.duration * track.time_base) if track.duration and track.time_base else whole
+    except av.FFmpegError as error:
+        raise BadFile(f"unreadable: {path} is damaged, cut off or not audio ({_cause(error)})") from error
+
+
+def _check_limits(path: str, seconds: float, rate: int) -> None:
+    if seconds > MAX_HOURS * 3600:
+        raise BadFile(f"over the limit: {path} has {seconds / 3600:.3g} hours, and the limit is {MAX_HOURS} hours")
+    if rate > MAX_SAMPLE_RATE:
+        raise BadFile(f"over the limit: {path} is at {rate} Hz, above {MAX_SAMPLE_RATE} Hz")
+
+
+def _truncated(path: str, seconds: float) -> BadFile:
+    return BadFile(f"truncated: {path} breaks off after {seconds:.2f} s")
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)).rstrip(".")

@@ -86,7 +86,7 @@ def load_ahead(chunks: Iterable[list[Job]], settings: Settings, threads: int) ->
 def _read_sources(paths: Paths, mono: bool) -> list[Audio]:
     sources = [audio.read(path) for path in paths]
     if mono:
-        sources = [Audio(audio.as_float(samples).mean(0, keepdims=True), rate) for samples, rate in sources]
+        sources = [Audio(audio.as_float(samples).mean(0, keepdims=True), rate) for samples, rate, _ in sources]
     if len({(source.rate, len(source.samples)) for source in sources}) > 1:
         raise BadFile("mismatched: the sources differ in sample rate or channels")
     return sources
@@ -94,7 +94,9 @@ def _read_sources(paths: Paths, mono: bool) -> list[Audio]:
 
 def _fit(row: Row, estimates: list[Audio], references: list[Audio], align: bool) -> Clip:
     rate, expected = references[0].rate, row["seconds"]
-    for samples, own_rate in estimates:
+    for source in (source for source in (*estimates, *references) if source.note):
+        remark(row, "note", source.note)
+    for samples, own_rate, _ in estimates:
         seconds = samples.shape[-1] / own_rate
         # Alignment can find the reference inside a longer recording.
         if expected and (2 * seconds < expected or (seconds > 2 * expected and not align)):

@@ -4,9 +4,11 @@ A kernel is a C function of one pointer, `work`, to two counters and a tuple of 
 it and draws task numbers from the first counter until none are left, so a result never depends on the team's size.
 
 The team is torch's OpenMP team. A second pool would fight it for the cores, since its threads spin between
-operations, and numba's own `parallel=True` pool kills forked DataLoader workers.
+operations, and numba's own `parallel=True` pool kills forked DataLoader workers. OpenMP ends the threads that a
+smaller team leaves out, so a kernel takes one thread or all. A share of the cores comes from Python's threads.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -20,8 +22,10 @@ from typing import Any
 
 import numba
 import torch
+from numba.core.caching import FunctionCache
 from torch import Tensor
 
+from ...internals import openmp_parallel
 from ..interface import KernelError
 from ..threads import available
 from .memory import ELEMENTS
@@ -33,8 +37,8 @@ helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, 
 
 
 def threads_for(tasks: int, samples: int) -> int:
-    """The size of the team for so many tasks over so many samples."""
-    return max(min(available(), tasks, samples // WORK_PER_THREAD), 1)
+    """The size of the team for so many tasks over so many samples: one thread, or all that are available."""
+    return available() if min(tasks, samples // WORK_PER_THREAD) > 1 else 1
 
 
 def empty(*shape: int, dtype: torch.dtype) -> Tensor:
@@ -72,7 +76,7 @@ class Kernel:
         if threads == 1:
             compiled.call(work)
         else:
-            _team()(compiled, work, threads)
+            (_team() if threads == torch.get_num_threads() else _python_team)(compiled, work, threads)
 
     def _compile(self, kinds: tuple) -> tuple[Any, struct.Struct]:
         scalars = {int: numba.int64, float: numba.float64}
@@ -84,14 +88,21 @@ class Kernel:
         function.__qualname__ += f"_{zlib.crc32(repr(kinds).encode(), _sources()):08x}"
         signature = numba.void(numba.types.CPointer(work))
         try:
-            try:
-                compiled = numba.cfunc(signature, cache=True, **OPTIONS)(function)
-            except (RuntimeError, OSError):  # Neither the install nor the user's cache folder can be written.
-                compiled = numba.cfunc(signature, **OPTIONS)(function)
+            compiled = _through_cache(function, signature)
         except Exception as error:
             raise KernelError(f"{self.function.__name__} did not compile: {error}") from error
         compiled.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled.address)
         return compiled, struct.Struct("qq" + "".join("d" if kind is float else "q" for kind in kinds))
+
+
+def _through_cache(function: Callable[[Any], None], signature: Any) -> Any:
+    with contextlib.suppress(Exception):
+        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
+    try:  # An entry may be damaged, as by a full disk, and numba would trip over it for ever.
+        FunctionCache(function).flush()
+        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
+    except (RuntimeError, OSError):  # Neither the install nor the user's cache folder can be written.
+        return numba.cfunc(signature, **OPTIONS)(function)
 
 
 @functools.cache
@@ -104,8 +115,7 @@ def _sources() -> int:
 
 @functools.cache
 def _team() -> Callable[[Any, Any, int], None]:
-    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if parallel is None:  # This torch has no GNU-compatible OpenMP, as on Windows.
+    if (parallel := openmp_parallel()) is None:
         return _python_team
     parallel.argtypes, parallel.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
     return lambda compiled, work, threads: parallel(compiled.address, work, threads, 0)

@@ -123,23 +123,23 @@ def _unframe(
     out: Pointer,
     time: tl.int64,
     width: tl.int64,
+    late: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
+    """Add the first or the second half of each kept frame. No two of one kind meet, so no atomics are needed."""
     row, frame = _place(width + 1, block)
     n, count = tl.arange(0, HOP)[None, :], tl.load(kept + row)
     rise, fall = tl.load(window + n), tl.load(window + HOP + n)
     frames += (row * width + frame) * 2 * FRAME + n
-    early = tl.load(frames, frame < count - 1, 0.0) * rise
-    early += tl.load(frames - 2 * FRAME + HOP, (frame > 0) & (frame < count), 0.0) * fall
-    late = (
-        tl.load(frames + 2 * FRAME, frame < count - 2, 0.0) * rise
-        + tl.load(frames + HOP, frame < count - 1, 0.0) * fall
-    )
-    # No sample gets more than two terms, and their order cannot change a sum.
     out += row * time + tl.load(order + row * (width + 1) + frame, frame < count, 0) * HOP + n
-    live = tl.broadcast_to(frame < count, (block, HOP))
-    tl.atomic_add(out, early * rise, live, sem="relaxed")
-    tl.atomic_add(out + HOP, late * fall, live, sem="relaxed")
+    if late:
+        half = tl.load(frames + 2 * FRAME, frame < count - 2, 0.0) * rise
+        half += tl.load(frames + HOP, frame < count - 1, 0.0) * fall
+        tl.store(out + HOP, tl.load(out + HOP, frame < count, 0.0) + half * fall, frame < count)
+    else:
+        half = tl.load(frames, frame < count - 1, 0.0) * rise
+        half += tl.load(frames - 2 * FRAME + HOP, (frame > 0) & (frame < count), 0.0) * fall
+        tl.store(out, half * rise, frame < count)
 
 
 def speech_frames(reference: Tensor, lengths: Tensor | None, window: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,5 +168,6 @@ def bands_backward(
     scaled, out = torch.empty_like(spectrum), signal.new_zeros((items, time))
     _spectrum_gradient(items * blocks(width, 2), spectrum, envelopes, grad.contiguous(), scaled, width, 2)
     frames = torch.fft.irfft(torch.view_as_complex(scaled), norm="forward")
-    _unframe(items * blocks(width + 1, FRAMES), frames, order, kept, window, out, time, width, FRAMES)
+    for late in (False, True):
+        _unframe(items * blocks(width + 1, FRAMES), frames, order, kept, window, out, time, width, late, FRAMES)
     return (out,)

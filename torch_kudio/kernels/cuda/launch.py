@@ -35,6 +35,8 @@ class Kernel:
 
 def settings(warps: int) -> dict[str, int]:
     """Triton's options for a launch. Without a stated limit, ptxas spills registers to stay at 64."""
+    if torch.version.hip:  # AMD's backend has no such limit, and refuses the option.
+        return {"num_warps": warps}
     return {"num_warps": warps, "maxnreg": min(2048 // warps, 255)}
 
 
