@@ -8,14 +8,14 @@ demo: .venv/.all
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: .venv/.dev
+benchmark: .venv/.peers
 	$(BIN)/python -m benchmarks --seconds 10 --save benchmarks/results/cpu.json
 	$(BIN)/python -m benchmarks.publish
 
@@ -25,7 +25,7 @@ gpu-check:
 	$(PYTHON) -m benchmarks --device cuda --seconds 2 --save benchmarks/results/cuda.json
 	$(PYTHON) -m benchmarks.publish --no-chart
 
-.venv/.all .venv/.dev: .venv/.%: pyproject.toml
+.venv/.all .venv/.dev .venv/.peers: .venv/.%: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

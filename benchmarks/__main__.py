@@ -10,10 +10,11 @@ from pathlib import Path
 
 import torch
 
-from . import growth, harness, startup, tables
+from . import compiled, growth, harness, startup, tables
 from .targets import targets
 
 PACKAGES = "torch triton numba torchmetrics auraloss fast_bss_eval torch_stoi kudio pystoi mir_eval pesq lightning"
+PACKAGES += " librosa pysptk museval speechmos onnxruntime"
 
 
 def hardware(device: torch.device) -> str:
@@ -28,7 +29,7 @@ def hardware(device: torch.device) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="races to run, or length, files, startup (default: all)")
+    parser.add_argument("names", nargs="*", help="races to run, or length, compiled, files, startup (default: all)")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--seconds", type=float, default=5, help="time for each race's rounds (default: 5)")
     parser.add_argument("--save", type=Path, help="a JSON file to write the results to, keeping its other entries")
@@ -46,7 +47,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         races = targets(device, Path(scratch, "corpus"))
-        others = {"length": lambda: growth.with_length(device)}
+        others = {"length": lambda: growth.with_length(device), "compiled": lambda: compiled.beside_eager(device)}
         if device.type == "cpu":
             others["files"] = lambda: growth.with_files(Path(scratch, "files"))
             others["startup"] = lambda: startup.waits(Path(scratch, "startup"))
@@ -62,7 +63,7 @@ def main() -> None:
                 results[name] = others[name]()
             if options.save:
                 options.save.write_text(json.dumps(results, indent=1) + "\n")
-    print(f"\n{tables.markdown(results)}")
+    print(f"\n{tables.markdown(results)}\n\n{tables.verdicts(results)}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from .harness import peak_memory, timed
 from .workflows import write_corpus
 
 RATE = 48_000
-MINUTES = (1, 6, 60)
+MINUTES = (1, 10, 60)
 FILES = (800, 8000)
 
 
@@ -27,6 +27,8 @@ def with_length(device: torch.device) -> list[dict[str, Any]]:
         "Delay search": lambda e, r: tk.find_delay(e, r, RATE),
         "STOI": lambda e, r: tk.stoi(e, r, RATE),
         "SDR": tk.sdr,
+        "MR-STFT loss and gradient": lambda e, r: torch.autograd.grad(tk.mrstft(e.requires_grad_(), r), e),
+        "LSD": lambda e, r: tk.lsd(e, r, RATE),
     }
     minute = [x.to(device) for x in tk.samples.noisy_pair(1, 60 * RATE / tk.samples.SAMPLE_RATE)]
     rows = []
@@ -37,7 +39,7 @@ def with_length(device: torch.device) -> list[dict[str, Any]]:
             def call(function: Any = function, e: torch.Tensor = e, r: torch.Tensor = r) -> Any:
                 return function(e.detach(), r)
 
-            seconds = min(timed(call, device) for _ in range(max(12 // minutes, 2)))
+            seconds = min(timed(call, device) for _ in range(max(6 // minutes, 1 + (minutes < 60))))
             rows.append({"work": work, "minutes": minutes, "seconds": seconds, "memory": peak_memory(call, device)})
     return rows
 

@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_kudio.kernels.cpu import spares
+
 OURS = "torch_kudio"
-MIN_ROUNDS, MAX_ROUNDS = 5, 200
-TURN_SECONDS = 0.05  # A quick call is repeated for about this long before the next contender's turn.
+MIN_ROUNDS, MAX_ROUNDS = 3, 200
+ONCE_SECONDS = 60  # A contender that takes longer runs once.
+TURN_SECONDS = 0.05  # On a GPU, calls are queued for about this long.
 
 
 @dataclass
@@ -33,7 +36,8 @@ class Race:
     unit: str = ""
     audio_seconds: float = 0.0
     shares: dict[str, float] = field(default_factory=dict)  # For a peer that does more work: the part that counts.
-    slow: bool = False  # Two rounds, the first included, and no measure of memory.
+    slow: bool = False  # Two rounds, the first included, and no measure of the peers' memory.
+    floors: tuple[str, ...] = ()  # Contenders that are listed beside the peers, and that the speed-up is not over.
 
 
 def installed(name: str) -> bool:
@@ -50,7 +54,7 @@ def run(race: Race, device: torch.device, seconds: float) -> dict[str, Any]:
         start, scores[name] = time.perf_counter(), call()  # Also compiles kernels and starts pools.
         first = time.perf_counter() - start
         rows[name] = {"seconds": first if race.slow else float("inf"), "error": None, "memory": None}
-        each[name] = first if race.slow else timed(call, device)
+        each[name] = first if race.slow or device.type == "cpu" else timed(call, device)
 
     oracle = next((name for name in race.oracle if installed(name)), None)
     if oracle is not None:
@@ -61,15 +65,14 @@ def run(race: Race, device: torch.device, seconds: float) -> dict[str, Any]:
     end, rounds = time.perf_counter() + seconds, 0
     while rounds < (1 if race.slow else MIN_ROUNDS) or (time.perf_counter() < end and rounds < MAX_ROUNDS):
         for name, call in contenders.items():
-            rows[name]["seconds"] = min(
-                rows[name]["seconds"], race.shares.get(name, 1) * _turn(call, device, each[name])
-            )
+            if each[name] < ONCE_SECONDS or not race.slow:
+                took = race.shares.get(name, 1) * _turn(call, device, each[name])
+                rows[name]["seconds"] = min(rows[name]["seconds"], took)
         rounds += 1
-    if not race.slow:
-        for name, call in contenders.items():
-            rows[name]["memory"] = peak_memory(call, device)
+    for name in [OURS] * (each[OURS] < 20) if race.slow else contenders:
+        rows[name]["memory"] = peak_memory(contenders[name], device)
     about = {"work": race.work, "unit": race.unit, "audio_seconds": race.audio_seconds, "rounds": rounds}
-    return about | {"oracle": oracle, "contenders": rows}
+    return about | {"oracle": oracle, "floors": race.floors, "contenders": rows}
 
 
 def timed(call: Callable[[], Any], device: torch.device, repeats: int = 1) -> float:
@@ -92,6 +95,7 @@ def peak_memory(call: Callable[[], Any], device: torch.device) -> int | None:
         return torch.cuda.max_memory_allocated(device) - before
     if sys.platform != "linux":
         return None
+    spares.release()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = resident("VmRSS")
@@ -107,11 +111,8 @@ def resident(field: str) -> int:
 
 
 def _turn(call: Callable[[], Any], device: torch.device, estimate: float) -> float:
-    """The time of one call: on a CPU the best of a few, on a GPU the mean of a queue of them."""
-    repeats = max(round(TURN_SECONDS / estimate), 1)
-    if device.type == "cuda":
-        return timed(call, device, repeats)
-    return min(timed(call, device) for _ in range(repeats))
+    """The time of one call: on a CPU after the others' work, as after a model's; on a GPU the mean of a queue."""
+    return timed(call, device, max(round(TURN_SECONDS / estimate), 1) if device.type == "cuda" else 1)
 
 
 def _wait(device: torch.device) -> None:

@@ -10,7 +10,10 @@ from .harness import OURS
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "docs/benchmarks.md", ROOT / "README.md")
-HEADLINES = {"cpu": ("si_sdr_loss", "stoi", "sdr", "corpus"), "cuda": ("si_sdr_loss", "sdr", "stoi_and_estoi")}
+HEADLINES = {
+    "cpu": ("si_sdr_loss", "si_sdr_loss_compiled", "mrstft", "stoi", "museval", "corpus"),
+    "cuda": ("si_sdr_loss", "mrstft", "sdr", "stoi_and_estoi"),
+}
 CHARTED = ("si_sdr_loss", "pit_loss", "stoi", "stoi_loss", "sdr")
 
 
@@ -27,7 +30,7 @@ def headlines() -> str:
         if results := stored(device):
             place = results["hardware"] + (f", {results['threads']} threads" if device == "cpu" else "")
             for race in (results["races"][name] for name in names):
-                work, _, time, _, _, reached, _ = tables.race_rows(race)[0]
+                work, _, time, _, _, reached = tables.race_rows(race)[0]
                 peer = tables.fastest_peer(race)
                 rows.append([work, place, time, reached if peer is None else f"{reached} {peer}"])
     return tables.table(("Work", "On", "Time", "Against the fastest peer"), rows)

@@ -20,7 +20,7 @@ print(time.perf_counter() - start)
 
 
 def waits(folder: Path) -> list[dict[str, Any]]:
-    """Seconds with empty kernel caches ("cold") and with the caches that this leaves ("warm", best of three)."""
+    """Seconds with empty kernel caches ("cold") and with the caches that this leaves ("warm", best of two)."""
     programs = {
         "`import torch`, for comparison": ["-c", "import torch"],
         "`import torch_kudio`": ["-c", "import torch_kudio"],
@@ -30,13 +30,13 @@ def waits(folder: Path) -> list[dict[str, Any]]:
         clean, noisy = (str(paths[0].parent) for paths in write_corpus(folder / str(files), files, ("noisy",)).values())
         command = ["-m", "torch_kudio", "score", clean, noisy, "--device", "cpu"]
         programs[f"`torch-kudio score` on {files} files, default metrics"] = command
-    for loss in ("SISDRLoss()", "STOILoss(16000)", "SDRLoss()"):
+    for loss in ("SISDRLoss()", "STOILoss(16000)", "MRSTFTLoss()"):
         programs[f"First `{loss}` step, once torch is imported"] = ["-c", FIRST_CALL.format(loss=loss)]
     rows = []
     for index, (work, arguments) in enumerate(programs.items()):
         cache = folder / f"cache{index}"
         environment = os.environ | dict.fromkeys(("NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME"), str(cache))
-        cold, *warm = (_seconds(arguments, environment) for _ in range(4))
+        cold, *warm = (_seconds(arguments, environment) for _ in range(3))
         rows.append({"work": work, "cold": cold, "warm": min(warm)})
     return rows
 

@@ -5,30 +5,40 @@ from typing import Any
 from .harness import OURS
 
 Result = dict[str, Any]
-RACE_COLUMNS = ("Work", "Contender", "Time", "Peak memory", "Largest error", "Speed-up", "Target")
+RACE_COLUMNS = ("Work", "Contender", "Time", "Peak memory", "Largest error", "Speed-up")
 
 
 def fastest_peer(race: Result) -> str | None:
     """Its name, if a peer ran."""
-    times = {name: row["seconds"] for name, row in race["contenders"].items() if name != OURS}
+    times = {name: row["seconds"] for name, row in race["contenders"].items() if name not in (OURS, *race["floors"])}
     return min(times, key=times.__getitem__, default=None)
+
+
+def reached(race: Result) -> tuple[float | None, float]:
+    """The speed-up over the fastest peer, and the seconds of audio per second."""
+    peer, seconds = fastest_peer(race), race["contenders"][OURS]["seconds"]
+    return peer and race["contenders"][peer]["seconds"] / seconds, race["audio_seconds"] / seconds
 
 
 def race_rows(race: Result) -> list[list[str]]:
     """One row for each contender, ours first."""
-    peer, seconds = fastest_peer(race), race["contenders"][OURS]["seconds"]
-    factor, rate = peer and race["contenders"][peer]["seconds"] / seconds, race["audio_seconds"] / seconds
-    reached, target = (f"{rate:,.0f} s of audio/s" if factor is None else f"{factor:.3g}x"), ""
-    if race["speedup"] and factor:
-        target = f"{race['speedup']:g}x, {'met' if factor >= race['speedup'] else 'missed'}"
-    elif race["audio_per_second"]:
-        target = f"{race['audio_per_second']:,.0f}, {'met' if rate >= race['audio_per_second'] else 'missed'}"
-    rows = []
+    (factor, rate), rows = reached(race), []
+    speed = f"{rate:,.0f} s of audio/s" if factor is None else f"{factor:,.0f}x" if factor >= 100 else f"{factor:.3g}x"
     for name, row in race["contenders"].items():
         error = "" if row["error"] is None else f"{row['error']:.0e} {race['unit']}".strip().replace("0e+00", "0")
         cells = [name, _time(row["seconds"]), _memory(row["memory"]), "oracle" if name == race["oracle"] else error]
-        rows.append([race["work"], *cells, f"**{reached}**", target] if name == OURS else ["", *cells, "", ""])
+        rows.append([race["work"], *cells, f"**{speed}**"] if name == OURS else ["", *cells, ""])
     return rows
+
+
+def verdicts(results: Result) -> str:
+    """Each race against its target."""
+    rows = []
+    for name, race in results["races"].items():
+        for value, target in zip(reached(race), (race["speedup"], race["audio_per_second"]), strict=True):
+            if value and target:
+                rows.append([name, f"{value:,.2f}", f"{target:,.2f}", "met" if value >= target else "missed"])
+    return table(("Race", "Reached", "Target", ""), rows)
 
 
 def markdown(results: Result) -> str:
@@ -41,14 +51,23 @@ def markdown(results: Result) -> str:
         minutes = sorted({row["minutes"] for row in lengths})
         cells: dict[str, list[str]] = {}
         for row in lengths:
-            cells.setdefault(row["work"], [row["work"]]).append(f"{_time(row['seconds'])}, {_memory(row['memory'])}")
+            cell = f"{_time(row['seconds'])}, {_memory(row['memory'])}"
+            cells.setdefault(row["work"], [row["work"]]).append(cell)
         parts.append(table(("One item at 48 kHz", *(f"{count} min" for count in minutes)), list(cells.values())))
+    if compiled := results.get("compiled"):
+        rows = [
+            [row["work"], *(f"{_time(row[how][0])}, {_memory(row[how][1])}" for how in ("eager", "compiled"))]
+            for row in compiled
+        ]
+        parts.append(table(("Loss and gradient, 32 x 4 s", "Eager", "Under `torch.compile`"), rows))
     if files := results.get("files"):
         rows = [[f"{row['files']:,}", _memory(row["memory"])] for row in files]
         parts.append(table(("Files scored on SI-SDR, STOI and SDR", "Peak memory of the process"), rows))
     if waits := results.get("startup"):
-        rows = [[row["work"], _time(row["cold"]), _time(row["warm"])] for row in waits]
-        parts.append(table(("In a fresh process", "Empty kernel cache", "Warm cache"), rows))
+        rows = [
+            [row["work"], _time(row["cold"]), _time(row["warm"]), f"{row['cold'] / row['warm']:.1f}"] for row in waits
+        ]
+        parts.append(table(("In a fresh process", "Empty kernel cache", "Warm cache", "Ratio"), rows))
     return "\n\n".join(parts)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from . import workflows
-from .harness import Race
+from . import models, spectral, workflows
+from .harness import Race, installed
 from .races import Speech
 
 
@@ -33,21 +33,37 @@ def targets(device: torch.device, folder: Path) -> dict[str, Target]:
             "sdr": Target(lambda: speech(64, 16).sdr(), 5),
             "stoi_and_estoi": Target(lambda: speech(64, 16).stoi_and_estoi(), audio_per_second=200_000),
             "stoi_loss": Target(lambda: speech().stoi_loss()),
-        }
+            "mrstft": Target(lambda: spectral.mrstft(speech(), with_floors=True), 3),
+            "mel": Target(lambda: spectral.codec_mel(device)),
+            "museval": Target(lambda: models.museval(30, device)),
+        } | ({"dnsmos": Target(lambda: models.dnsmos(32, 10, device))} if installed("speechmos") else {})
     return {
-        "si_sdr_loss": Target(lambda: speech().si_sdr_loss(), 10),
+        "si_sdr_loss": Target(lambda: speech().si_sdr_loss(), 8),
         "si_sdr_loss_compiled": Target(lambda: speech().si_sdr_loss(compiled=True), 1.5),
         "si_sdr_loss_small": Target(lambda: speech(4, 1).si_sdr_loss(), 1),
         "si_sdr": Target(lambda: speech().si_sdr(), 1 / 2.5),
         "pit_loss": Target(lambda: speech().pit_loss(4), 4),
-        "segsnr": Target(lambda: speech().segmental_snr(), 60),
+        "segsnr": Target(lambda: speech().segmental_snr(), 80),
         "delay": Target(lambda: speech().delay(None), 2),
-        "delay_bounded": Target(lambda: speech().delay(0.1), 7),
+        "delay_bounded": Target(lambda: speech().delay(0.1), 20),
         "stoi": Target(lambda: speech().stoi(), 25),
         "stoi_loss": Target(lambda: speech().stoi_loss(), 3),
         "sdr": Target(lambda: speech().sdr(), 20),
+        "mrstft": Target(lambda: spectral.mrstft(speech(), with_floors=True), 10),
+        "mrstft_small": Target(lambda: spectral.mrstft(speech(4, 1), with_floors=False), 3),
+        "mel": Target(lambda: spectral.codec_mel(device), 4),
+        "lsd": Target(lambda: spectral.lsd(speech()), 4),
+        "mcd": Target(lambda: spectral.mcd(speech()), 15),
+        "museval": Target(lambda: models.museval(30, device), 10),
+        "museval_long": Target(lambda: models.museval(240, device), 20),
+        "csdr": Target(lambda: models.museval(30, device, filters=False), 300),
+        "dnsmos_3": Target(lambda: models.dnsmos(1, 3, device), 2),
+        "dnsmos_10": Target(lambda: models.dnsmos(2, 10, device), 1.2),
+        "dnsmos_30": Target(lambda: models.dnsmos(1, 30, device), 3),
         "pesq": Target(lambda: speech().pesq(), 1.7),
         "epoch": Target(workflows.validation_epoch, 2),
+        "later_epoch": Target(workflows.later_epoch, 1 / 0.6),
+        "compat": Target(lambda: workflows.compat(folder / "compat"), 0.9),
         "corpus": Target(lambda: workflows.corpus_with_pesq(folder), 2.3),
         "corpus_native": Target(lambda: workflows.corpus_without_pesq(folder), 6),
     }

@@ -47,10 +47,7 @@ def validation_epoch() -> Race:
             self.log_dict(self.metrics)
 
     def epoch(module: Any, *callbacks: Any) -> list[float]:
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
-        trainer = lightning.Trainer(accelerator="cpu", callbacks=list(callbacks), **quiet)
-        logged = trainer.validate(module, loader, verbose=False)[0]
-        return [logged[f"val/{name}"] for name in names]
+        return _validated(module, loader, names, *callbacks)
 
     return Race(
         "Validation epoch with PESQ, STOI and SI-SDR, 64 x 4 s",
@@ -59,6 +56,51 @@ def validation_epoch() -> Race:
         {"torchmetrics": None},
         audio_seconds=256,
     )
+
+
+def later_epoch() -> Race:
+    """With a `mixture`, whose PESQ a callback remembers from its first epoch on."""
+    import lightning
+
+    logging.disable(logging.INFO)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*tk.samples.noisy_pair(32, 4)), batch_size=8)
+    names, callback = ("pesq", "pesq_i"), tk.lightning.ScoreCallback(RATE, "pesq,stoi,si_sdr")
+
+    class Model(lightning.LightningModule):
+        def validation_step(self, batch: list, _: int) -> dict:
+            return {"estimate": (batch[0] + batch[1]) / 2, "reference": batch[1], "mixture": batch[0]}
+
+    first = "torch_kudio, first epoch"
+    return Race(
+        "A later validation epoch with a mixture, 32 x 4 s",
+        lambda: _validated(Model(), loader, names, callback),
+        {first: lambda: _validated(Model(), loader, names, tk.lightning.ScoreCallback(RATE, callback.metrics))},
+        {first: None},
+        audio_seconds=128,
+    )
+
+
+def _validated(module: Any, loader: Any, names: tuple[str, ...], *callbacks: Any) -> list[float]:
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    trainer = load("lightning").Trainer(accelerator="cpu", callbacks=list(callbacks), **quiet)
+    logged = trainer.validate(module, loader, verbose=False)[0]
+    return [logged[f"val/{name}"] for name in names]
+
+
+def compat(folder: Path) -> Race:
+    """The drop-in class beside `evaluate`."""
+    paths, names, peer = write_corpus(folder, 64), ["pesq", "stoi", "sdr"], "torch_kudio.evaluate"
+
+    def ours() -> np.ndarray:
+        evaluation = tk.compat.AudioEvaluate(paths["clean"], paths["noisy"])
+        evaluation.eval("enhanced", paths["enhanced"])
+        return evaluation.per_file()[["PESQ", "STOI", "SDR"]].to_numpy()
+
+    def theirs() -> np.ndarray:
+        report = tk.evaluate(paths["clean"], {name: paths[name] for name in SYSTEMS}, metrics=names, device="cpu")
+        return report.per_file[names].to_numpy()
+
+    return Race("`compat.AudioEvaluate`, 128 pairs of files", ours, {peer: theirs}, {peer: None}, slow=True)
 
 
 def write_corpus(folder: Path, files: int, systems: tuple[str, ...] = SYSTEMS) -> dict[str, list[Path]]:
@@ -77,8 +119,8 @@ def write_corpus(folder: Path, files: int, systems: tuple[str, ...] = SYSTEMS) -
 
 
 def corpus_with_pesq(folder: Path) -> Race:
-    """412 utterances, noisy and enhanced."""
-    paths = write_corpus(folder, 412)
+    """206 utterances, noisy and enhanced."""
+    paths = write_corpus(folder, 206)
 
     def theirs() -> np.ndarray:
         with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar.
@@ -90,7 +132,7 @@ def corpus_with_pesq(folder: Path) -> Race:
 
 
 def corpus_without_pesq(folder: Path) -> Race:
-    paths, names = write_corpus(folder, 412), ["snr", "si_sdr", "segsnr", "sdi", "stoi", "estoi", "sdr"]
+    paths, names = write_corpus(folder, 206), ["snr", "si_sdr", "segsnr", "sdi", "stoi", "estoi", "sdr"]
 
     def theirs() -> np.ndarray:
         kudio, rows = load("kudio"), []
@@ -108,5 +150,5 @@ def _corpus_race(what: str, folder: Path, names: list[str], peer: str, theirs: A
         systems = {name: folder / name for name in SYSTEMS}
         return tk.evaluate(folder / "clean", systems, metrics=names, device="cpu").per_file[names].to_numpy()
 
-    work = f"824 pairs of files of 2 to 4 s, {what}"
-    return Race(work, ours, {peer: theirs}, {peer: None}, audio_seconds=824 * 3, slow=True)
+    work = f"412 pairs of files of 2 to 4 s, {what}"
+    return Race(work, ours, {peer: theirs}, {peer: None}, audio_seconds=412 * 3, slow=True)

@@ -40,3 +40,11 @@ def voicebank(recordings):
     folder = recordings / "voicebank"
     names = sorted(path.name for path in (folder / "clean").iterdir())
     return [[soundfile.read(folder / kind / name)[0] for kind in ("noisy", "enhanced", "clean")] for name in names]
+
+
+@pytest.fixture(scope="session")
+def song(recordings):
+    """Five real stereo stems of 16 bits at 48 kHz, as `(stems, channels, time)`. The last is silent for 6 s."""
+    soundfile = pytest.importorskip("soundfile")
+    stems = [soundfile.read(path, dtype="float32")[0].T for path in sorted((recordings / "music").iterdir())]
+    return (torch.stack([torch.from_numpy(stem) for stem in stems]) * 2**15).round() / 2**15

@@ -13,10 +13,11 @@ import torch_kudio as tk
 from torch_kudio import samples, scoring
 from torch_kudio.callbacks import pool
 from torch_kudio.catalog import CATALOG
+from torch_kudio.steps import Steps
 
 RATE = 16_000
 DEFAULT = ("snr", "si_sdr", "segsnr", "sdi", "pesq", "stoi", "estoi", "sdr")
-NATIVE = [name for name, entry in CATALOG.items() if not entry.pooled and entry.package is None]
+NATIVE = [name for name, entry in CATALOG.items() if not (entry.axes or entry.extra)]
 
 
 @pytest.fixture
@@ -37,12 +38,22 @@ def test_every_name_gives_its_function_s_value_from_one_pesq(pair, pesq_jobs):
     e, r = pair
     e[0, :RATE], r[1, :RATE] = 0, 0
     lengths = [32000, 30000]
-    names = [name for name, entry in CATALOG.items() if not entry.pooled][::-1]
+    names = [name for name, entry in CATALOG.items() if not entry.axes and entry.against == "reference"][::-1]
     scores = tk.score(e, r, RATE, names, lengths=lengths)
     assert list(scores) == names
-    assert len(pesq_jobs) == 2
+    assert len(pesq_jobs) == 4  # Of each band.
     expected = tk.composite(e, r, RATE, lengths=lengths)._asdict()
-    expected |= {name: getattr(tk, name)(e, r, lengths=lengths) for name in ("snr", "si_sdr", "sdi", "sdr")}
+    expected |= {
+        name: getattr(tk, name)(e, r, lengths=lengths) for name in ("snr", "si_sdr", "sdi", "sdr", "l1", "mse")
+    }
+    expected |= {
+        name: getattr(tk, name)(e, r, lengths=lengths) for name in ("mrstft", "stft_distance", "compressed_mse")
+    }
+    expected |= {
+        name: getattr(tk, name)(e, r, RATE, lengths=lengths) for name in ("mel_distance", "lsd", "mcd", "llr", "wss")
+    }
+    expected |= {f"pesq_{mode}": tk.pesq(e, r, RATE, lengths=lengths, mode=mode) for mode in ("wb", "nb")}
+    expected["si_snr"] = expected["si_sdr"]
     expected |= {name: getattr(tk, name)(e, r, RATE, lengths=lengths) for name in ("pesq", "stoi", "estoi")}
     expected |= {name: getattr(tk, name)(e, r, frame_length=RATE, lengths=lengths) for name in ("pes", "eps")}
     assert_close(scores, expected | {"segsnr": tk.segmental_snr(e, r, lengths=lengths)}, equal_nan=True)
@@ -65,10 +76,13 @@ def test_pesq_options_leave_the_composite_measures_alone(pair, pesq_jobs):
 
 
 def test_names(pesq_jobs):
-    assert scoring.resolve() == DEFAULT
-    assert scoring.resolve("stoi") == ("stoi",)
-    assert scoring.resolve(" SI-SDR, stoi,si_sdr,") == scoring.resolve(iter(["si_sdr", "stoi"])) == ("si_sdr", "stoi")
-    for wrong in ("sisdr", "sa_sdr", "", [], [tk.snr], 3):
+    def names(metrics):
+        return tuple(measure.name for measure in scoring.resolve(metrics))
+
+    assert names(None) == DEFAULT
+    assert names("stoi") == names([tk.stoi]) == ("stoi",)
+    assert names(" SI-SDR, stoi,si_sdr,") == names(iter(["si_sdr", "stoi"])) == ("si_sdr", "stoi")
+    for wrong in ("sisdr", "", [], [tk.losses.SNRLoss], 3):
         with pytest.raises(tk.InputError, match="snr, si_sdr"):
             scoring.resolve(wrong)
 
@@ -119,7 +133,8 @@ def test_improvements_keep_skipped_and_failed_apart(pair):
     e, r = pair
     mixture = e.clone()
     r[0], mixture[1, 0] = 0, math.nan
-    scores = scoring.begin(e, r, RATE, "snr", mixture=mixture).result()
+    columns = scoring.begin(e, r, RATE, scoring.resolve("snr"), mixture=mixture).result()
+    scores = {name: column.scores for name, column in columns.items()}
     assert scores["snr"].failed.tolist() == [False, False]
     assert (scores["snr_i"].skipped.tolist(), scores["snr_i"].failed.tolist()) == ([True, False], [False, True])
 
@@ -137,7 +152,8 @@ def test_align_does_not_hide_a_nan_in_what_it_cuts(pair):
     e, r = pair
     late = torch.nn.functional.pad(e, (300, 500))
     late[1, -1] = math.nan
-    scores = scoring.begin(late, r, RATE, "snr", align=True, lengths=([32800] * 2, [32000] * 2)).result()["snr"]
+    pending = scoring.begin(late, r, RATE, scoring.resolve("snr"), Steps(True), lengths=([32800] * 2, [32000] * 2))
+    scores = pending.result()["snr"].scores
     assert_close(scores.value[0], tk.snr(e[0], r[0]))
     assert scores.failed.tolist() == [False, True]
 
@@ -152,15 +168,15 @@ def test_gradients_flow_through_the_differentiable_scores(pair):
 def test_begin_does_not_wait_for_the_pool_and_lets_go_of_its_input(pair, pesq_jobs):
     e, r = pair
     expected = tk.score(e, r, RATE, "snr,pesq,csig")
-    blocker = pool.Job(e[0].numpy(), r[0].numpy())
+    blocker = pool.Task(e[0].numpy(), r[0].numpy())
     pool.submit(lambda e, r: time.sleep(1000), [blocker], 1, 1000)
     try:
-        pending = scoring.begin(e, r, RATE, "snr,pesq,csig", workers=1)
+        pending = scoring.begin(e, r, RATE, scoring.resolve("snr,pesq,csig"), workers=1)
         assert not pending.done()
         e.zero_(), r.zero_()
     finally:
         blocker.cancelled = True
-    assert_close({name: scores.value for name, scores in pending.result().items()}, expected)
+    assert_close({name: column.scores.value for name, column in pending.result().items()}, expected)
     assert pending.done()
 
 

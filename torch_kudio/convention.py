@@ -64,6 +64,11 @@ class WholePair:
         """The dtype of results."""
         return result_dtype(self.estimate, self.reference)
 
+    def own_lengths(self) -> tuple[Tensor, Tensor]:
+        """The samples that count in each row of the estimate, and of the reference."""
+        e, r = (self.estimate, self.estimate_lengths), (self.reference, self.reference_lengths)
+        return lengths_or_full(*e), lengths_or_full(*r)
+
 
 class TimeIsLast:
     """A context for calling metrics on frames or rows of checked signals, which may look like (time, channels)."""
@@ -258,7 +263,7 @@ def as_sample_rate(sample_rate: SampleRates) -> int:
         if len(rates) != 1:
             raise InputError(f"sample_rate must be one rate for the whole batch, not {rates}. score() takes several.")
         return rates[0]
-    return positive_int(sample_rate, "sample_rate", MAX_SAMPLE_RATE)
+    return positive_int(sample_rate, "sample_rate", MAX_SAMPLE_RATE)  # type: ignore[arg-type]
 
 
 def rates_of(sample_rate: SampleRates) -> list[int]:
@@ -272,10 +277,13 @@ def shapes_of(e: Tensor, r: Tensor) -> str:
     return f"The estimate {tuple(e.shape)} and the reference {tuple(r.shape)}"
 
 
-def item_name(index: int, shape: tuple[int, ...]) -> str:
-    """A flat index as the caller would write it."""
-    position = tuple(index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
-    return str(position if len(position) > 1 else index)
+def as_source_axis(source_axis: int | None, ndim: int) -> int:
+    """The axis of the sources, counted from the end. Any axes between it and time are their channels."""
+    if source_axis is None or source_axis == -2:
+        return -2
+    if not isinstance(source_axis, int) or not (-ndim <= source_axis < -1 or 0 <= source_axis < ndim - 1):
+        raise InputError(f"source_axis is {source_axis!r}, which is no axis before time of signals with {ndim} axes.")
+    return source_axis if source_axis < 0 else source_axis - ndim
 
 
 def shared_tensor(array: np.ndarray) -> Tensor:

@@ -1,9 +1,11 @@
 """The package's errors and warnings."""
 
 import importlib
+import math
 import os
 import sys
 import warnings
+from collections.abc import Sequence
 from types import FrameType, ModuleType
 
 
@@ -27,7 +29,27 @@ class KernelWarning(KudioWarning):
     """A fused kernel could not load or compile, so plain PyTorch runs in its place."""
 
 
-def warn(message: str, category: type[Warning] = KudioWarning) -> None:
+class ItemWarning(KudioWarning):
+    """A warning about some `items` of a batch, by their flat indices into `shape`. Its `template` has `{}` for them."""
+
+    def __init__(self, template: str, items: Sequence[int] = (), shape: tuple[int, ...] = ()) -> None:
+        super().__init__(template, items, shape)
+        self.template, self.items, self.shape = template, items, shape
+
+    def __str__(self) -> str:
+        names = [item_name(index, self.shape) for index in self.items[:8]]
+        more = f" and {len(self.items) - 8} more" if len(self.items) > 8 else ""
+        named = f"item{'s' if len(self.items) > 1 else ''} {', '.join(names)}{more}" if self.shape else "the clip"
+        return self.template.replace("{}", named, 1)
+
+
+def item_name(index: int, shape: tuple[int, ...]) -> str:
+    """A flat index as the caller would write it."""
+    position = tuple(index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
+    return str(position if len(position) > 1 else index)
+
+
+def warn(message: str | Warning, category: type[Warning] = KudioWarning) -> None:
     """Warn, pointing at the nearest caller outside this package and torch's modules."""
     inner = (os.path.dirname(__file__) + os.sep, os.path.join(os.sep, "torch", "nn", "modules", ""))
     frame: FrameType | None = sys._getframe()

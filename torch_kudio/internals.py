@@ -1,7 +1,8 @@
 """All that the package needs of torch's private names. If one is gone, the plain versions run, which need none."""
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +10,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_HAS_KEY_GUARD = all(
+    hasattr(torch._C, name)
+    for name in ("_SetExcludeDispatchKeyGuard", "DispatchKey", "_are_functorch_transforms_active")
+)
 
 
 def is_concrete(*tensors: Tensor) -> bool:
@@ -29,6 +35,21 @@ def is_concrete(*tensors: Tensor) -> bool:
 def in_forward_mode() -> bool:
     """Whether tensors may carry tangents."""
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def can_be_opaque() -> bool:
+    """Whether the graph being compiled may call back into the package: it is not exported, nor transformed."""
+    if not _HAS_KEY_GUARD or (hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()):
+        return False
+    return not torch._C._are_functorch_transforms_active()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """Let autograd work inside an operator, which runs beneath it."""
+    keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard  # type: ignore[attr-defined]
+    with guard(keys.AutogradFunctionality, False), guard(keys.ADInplaceOrView, False), torch.enable_grad():
+        yield
 
 
 def openmp_parallel() -> Any:

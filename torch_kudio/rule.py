@@ -78,3 +78,8 @@ def metric(measure: Callable[P, Scores]) -> Callable[P, Tensor]:
 def detailed(function: Callable[P, Tensor]) -> Callable[P, Scores]:
     """The form of one of the package's metrics that also says which items were skipped."""
     return function.measure  # type: ignore[attr-defined]
+
+
+def is_metric(function: object) -> bool:
+    """Whether `metric` has made this function, and not just one that it wraps."""
+    return getattr(function, "measure", None) is getattr(function, "__wrapped__", function)

@@ -95,14 +95,14 @@ def test_running_workers_follow_the_parent_s_path_and_folder(tmp_path, monkeypat
 def test_a_worker_is_replaced_after_much_speechless_audio(monkeypatch):
     monkeypatch.setattr(pool, "RESTART_AFTER_SKIPPED_SAMPLES", 10**6)
     first = pids(*numbered(1), workers=1)
-    job = pool.Job(np.ones(10), np.ones(10**6 + 1, np.float32))
+    job = pool.Task(np.ones(10), np.ones(10**6 + 1, np.float32))
     pool.submit(lambda e, r: None, [job], 1, 60)
     job.finished.wait()
     assert pids(*numbered(1), workers=1) != first
 
 
 def test_cancelling_frees_a_busy_worker():
-    jobs = [pool.Job(np.ones(10), np.ones(10)) for _ in range(3)]
+    jobs = [pool.Task(np.ones(10), np.ones(10)) for _ in range(3)]
     pids(*numbered(1), workers=1)
     pool.submit(lambda e, r: time.sleep(1000), jobs, 1, 1000)
     time.sleep(0.1)

@@ -27,10 +27,12 @@ MARKDOWN = """\
 | :-- | --: |
 | noisy | 1.50 ± 2.05 |
 | good | 13.00 ± 4.11 |
-| best | 24.50 ± 6.16 |
-| good vs noisy | +11.50 ± 2.05 |
-| best vs noisy | +23.00 ± 4.11 |
+| best | **24.50** ± 6.16 |
+| good vs noisy | +11.50 ± 2.05\\* |
+| best vs noisy | +23.00 ± 4.11\\* |
 | files | 4 |
+
+\\* Significant at 5% by a paired test, after Holm's correction for this table's 2 tests.
 """
 
 
@@ -47,7 +49,9 @@ def test_latex(capsys):
         r"\midrule",
         r"noisy & $1.50 \pm 2.05$ \\",
     ]
-    assert lines[-4:] == [r"best vs noisy & $+23.00 \pm 4.11$ \\", r"files & 4 \\", r"\bottomrule", r"\end{tabular}"]
+    assert lines[6] == r"best & $\mathbf{24.50} \pm 6.16$ \\"
+    assert lines[-5:-2] == [r"best vs noisy & $+23.00 \pm 4.11^{*}$ \\", r"files & 4 \\", r"\bottomrule"]
+    assert "Holm" in lines[-2] and lines[-1] == r"\end{tabular}"
 
 
 def test_a_narrow_terminal_keeps_every_cell_whole(capsys, monkeypatch):
@@ -109,7 +113,7 @@ def test_the_plot_shows_the_files_behind_each_mean(capsys):
 
 @pytest.mark.parametrize(
     ("name", "start"),
-    [("r.PDF", b"%PDF"), ("r.svg", b"<?xml"), ("r.jpg", b"\xff\xd8"), ("r.tif", b"II*")],
+    [("r.PDF", b"%PDF"), ("r.svg", b"<?xml"), ("r.eps", b"%!PS"), ("r.jpg", b"\xff\xd8"), ("r.tif", b"II*")],
 )
 def test_the_plot_has_the_format_of_its_extension(name, start):
     pytest.importorskip("matplotlib")
@@ -158,7 +162,7 @@ def test_what_is_written_today_holds_all_that_the_first_release_wrote(capsys):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"format": "torch-kudio-report", "format_version": 2}', "format version 2"),
+        ('{"format": "torch-kudio-report", "format_version": 3}', "format version 3"),
         ('{"format": "torch-kudio-report", "format_ver', "is not a result"),
         ("reference,estimate\na,b", "is not a result"),
         ("", "is not a result"),
@@ -203,7 +207,7 @@ def test_results_that_other_programs_saved_again(text):
         ("r.csv", "16", "16.5", "in line 2, delay is '16.5' and not a whole number"),
         ("r.csv", "u1", "u0", "line 2 and line 3 both score u0 of a"),
         ("r.csv", "u1,ok", "u1,Failed", "line 3 needs a system, an id and a status"),
-        ("r.csv", ",", ";", "with commas"),
+        ("r.csv", ",", ":", "separated by commas"),
         ("r.json", '"snr": 2.5', '"snr": NaN', "in row 2, snr is nan"),
         ("r.json", '"u1"', '"u0"', "row 1 and row 2 both score u0 of a"),
         ("r.json", '\n  "snr"\n', "", "holds no scores"),
@@ -269,11 +273,8 @@ def test_help_names_real_metrics(capsys):
     pytest.importorskip("pesq")
     with pytest.raises(SystemExit, match="0"):
         cli.main(["score", "--help"])
-    default, others = re.search(
-        r"default: (\S+), with pesq.*also (\S+)\)", " ".join(capsys.readouterr().out.split())
-    ).groups()
+    default = re.search(r"with commas \(default: (\S+)\)", " ".join(capsys.readouterr().out.split()))[1]
     assert scoring.resolve(default) == scoring.resolve(None)
-    assert len(scoring.resolve(others)) == 6
 
 
 def test_help_and_argument_errors_import_nothing_heavy():

@@ -29,7 +29,7 @@ def begun(monkeypatch):
     shapes, begin = [], scoring.begin
 
     def recording(estimate, *arguments, **options):
-        shapes.append(tuple(estimate.shape))
+        shapes.append(tuple(estimate.flatten(0, -2).shape))
         return begin(estimate, *arguments, **options)
 
     monkeypatch.setattr(scoring, "begin", recording)
@@ -136,7 +136,7 @@ def test_small_counts_every_system_channel_and_source(corpus, monkeypatch):
     for folder in ("s1", "s2"):
         write(Path("stereo", folder, "u.wav"), sentence(0)[:, None].repeat(2, axis=1))
     stereo = pair("stereo", dict.fromkeys("abc", "stereo"), permute=True)
-    for budget, small in ((12 * RATE, True), (12 * RATE - 1, False)):
+    for budget, small in ((3 * RATE, True), (3 * RATE - 1, False)):
         monkeypatch.setattr(batches, "CPU_BUDGET", budget)
         assert batches.is_small(stereo) == small
 
@@ -158,7 +158,7 @@ def test_only_the_command_on_a_small_corpus_goes_without_kernels(corpus, capsys,
     line = "score clean good --metrics snr,si_sdr,segsnr,sdi,stoi,estoi,sdr,ssnr --device cpu --csv"
     assert not uses_kernels(command, capsys, line, "plain.csv")
     assert uses_kernels(tk.evaluate, "clean", {"good": "good"}, metrics="snr", device="cpu")
-    monkeypatch.setattr(batches, "CPU_BUDGET", 3 * RATE)
+    monkeypatch.setattr(batches, "CPU_BUDGET", RATE)
     assert uses_kernels(command, capsys, line, "fused.csv")
     pd.testing.assert_frame_equal(pd.read_csv("plain.csv"), pd.read_csv("fused.csv"), atol=1e-5, rtol=0)
 
@@ -206,7 +206,8 @@ def test_resume_scores_again_what_has_changed(corpus, begun):
     assert run("snr,sdi") == pytest.approx((4, 120))
 
 
-def test_two_ranks_give_the_table_of_one(corpus, capsys):
+def test_two_ranks_give_the_table_of_one(corpus, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     make_corpus(corpus, files=5)
     _, table, _ = command(capsys, LINE + " --csv one.csv")
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torch_kudio import samples, scoring
 from torch_kudio.convention import as_batch
 from torch_kudio.functional import composite as composite_measures
 from torch_kudio.functional import loizou
+from torch_kudio.primitives.conversion import convert
 
 RATE = 16_000
 
@@ -57,7 +59,7 @@ def by_definition(e, r, rate):
 
 def frame_measures(e, r, rate=RATE, lengths=None):
     parts = composite_measures.distances(as_batch(e, r, lengths), rate)
-    return torch.stack([parts.ssnr.value, parts.llr, parts.wss], -1)
+    return torch.stack([parts.ssnr.value, parts.llr.value, parts.wss.value], -1)
 
 
 @pytest.fixture
@@ -131,14 +133,15 @@ def test_a_padded_batch_equals_its_items_in_blocks_of_any_size(pair, rate, pesq,
 def test_other_rates_are_converted(pair, pesq):
     resample = pytest.importorskip("torchaudio.functional").resample
     e, r = (resample(x[0], RATE, 48000) for x in pair)
-    assert_close(tk.composite(e, r, 48000), tk.composite(resample(e, 48000, RATE), resample(r, 48000, RATE), RATE))
+    assert_close(tk.composite(e, r, 48000), tk.composite(*(convert(x, Fraction(1, 3)) for x in (e, r)), RATE))
 
 
 def test_the_rule_for_bad_items(pair, pesq):
     e, r = (x[:1].repeat(8, 1) for x in pair)
     r[1], e[2], e[3, -1], r[4, 0] = 0, 0, math.nan, math.inf
     lengths = [24000] * 5 + [0, 599, 3000]  # The last has frames, but is too short for PESQ.
-    scores = scoring.begin(e, r, RATE, "csig,cbak,covl,ssnr", lengths=lengths).result()
+    columns = scoring.begin(e, r, RATE, scoring.resolve("csig,cbak,covl,ssnr"), lengths=lengths).result()
+    scores = {name: column.scores for name, column in columns.items()}
     for name, alone in tk.composite(e[0], r[0], RATE)._asdict().items():
         assert scores[name].skipped.tolist() == [False, True, False, False, False, True, True, name != "ssnr"]
         assert scores[name].failed.tolist() == [False, False, False, True, True, False, False, False]

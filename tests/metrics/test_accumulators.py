@@ -68,16 +68,16 @@ def counts(scored, skipped=0, failed=0):
     return {"scored": scored, "skipped": skipped, "failed": failed}
 
 
-def test_every_function_in_the_catalog_has_an_accumulator_with_its_options_and_direction():
+def test_each_accumulator_has_its_function_s_options_and_direction():
     kinds = {getattr(metrics, name)._name: getattr(metrics, name) for name in CASES}
-    assert set(CASES) == set(metrics.__all__) - {"Accumulator"}
-    assert set(kinds) == {name for name, entry in CATALOG.items() if entry.function}
+    assert set(CASES) == set(metrics.__all__) - {"Accumulator", "Score"}
     for name, kind in kinds.items():
         ours, theirs = inspect.signature(kind).parameters, inspect.signature(CATALOG[name].function).parameters
         expected = {key: p.default for key, p in theirs.items() if key not in ("estimate", "reference", "lengths")}
+        expected.pop("pool_channels", None)  # Stems are for Score.
         expected |= {"improvement": False, "permute": False}
         assert {key: p.default for key, p in ours.items() if key != "kwargs"} == expected
-        assert kind.higher_is_better is CATALOG[name].maximize
+        assert kind.higher_is_better is CATALOG[name].outputs[0].maximize
 
 
 def test_uneven_padded_batches_give_the_mean_of_the_items(case, pair, device):
@@ -253,8 +253,8 @@ def test_a_permuted_forward_has_the_gradient_of_the_matched_pairs(kind, pair):
     e.requires_grad_()
     found, expected = kind(permute=True)(e.flip(1), r), kind()(e, r)
     torch.testing.assert_close(torch.autograd.grad(found, e), torch.autograd.grad(expected, e))
-    with pytest.raises(tk.InputError, match="one lengths for both"):
-        kind(permute=True).update(e, r, lengths=([100, 200], [100, 200]))
+    each = [[9000, 20000], [8000, 7000]]  # A tuple is one entry for each clip.
+    torch.testing.assert_close(kind(permute=True)(e, r, tuple(each)), kind()(e, r, each))
 
 
 def test_pesq_takes_a_length_per_signal(pair):

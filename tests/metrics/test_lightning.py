@@ -226,14 +226,15 @@ def test_validation_goes_on_while_batches_wait_and_the_queue_is_bounded(monkeypa
     class Slow:
         def __init__(self, *args, **kwargs):
             self.pending = begin(*args, **kwargs)
+            self.steps = self.pending.steps
             waiting.append(self)
 
         def done(self):
             return done
 
-        def result(self):
+        def each_system(self):
             waiting.remove(self)
-            return self.pending.result()
+            return self.pending.each_system()
 
     monkeypatch.setattr(scoring, "begin", Slow)
     items, callback = clips(), ScoreCallback(RATE, "snr", max_pending=2)

@@ -40,7 +40,7 @@ def test_the_reference_lists_every_public_name():
         if inspect.isfunction(function := getattr(tk, name)):
             listed = re.search(rf"`{name}\((.*?)\)`", page)[1]
             shown = set(re.findall(r"\w+", listed)) | {"estimate", "reference", "lengths"}
-            assert set(inspect.signature(function).parameters) <= shown or "..." in listed, name
+            assert set(inspect.signature(function).parameters) <= shown, name
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

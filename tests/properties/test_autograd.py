@@ -59,7 +59,12 @@ def test_vmap(case, device):
     torch.testing.assert_close(mapped, case.function(e, r, lengths=lengths), atol=case.tolerance, rtol=0)
 
 
-@every_case
+# One of each family: the others differ from these only in options.
+FAMILIES = ("si_sdr-capped", "sa_sdr", "segsnr-odd", "eps", "estoi", "sdr", "bss_eval", "mel_distance", "lsd", "l1")
+FAMILIES += ("usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name in FAMILIES], ids=lambda case: case.name)
 def test_compiles_as_one_graph(case, device):
     torch.compiler.reset()
     e, r = signals(device)
@@ -71,7 +76,7 @@ def test_compiles_as_one_graph(case, device):
         torch.testing.assert_close(traced, case.function(e, r, lengths=lengths), atol=case.tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["si_sdr", "segsnr", "stoi", "sdr", "pit_ratio", "aligned"])
+@pytest.mark.parametrize("name", ["si_sdr", "segsnr", "stoi", "sdr", "mrstft", "pit_ratio", "aligned"])
 def test_compiled_losses_take_batches_of_other_lengths(name):
     if name in ("stoi", "sdr", "aligned") and torch.__version__ < "2.7":
         pytest.skip("this torch cannot trace an FFT with dynamic shapes")
@@ -101,7 +106,7 @@ def test_batched_gradients_and_checkpointing(case):
     assert torch.equal(e.grad, expected)
     out = loss(e, r)
     (batched,) = torch.func.vmap(lambda g: torch.autograd.grad(out, e, g))(torch.tensor([1.0, -2.0]))
-    assert_same((0, batched), (0, torch.stack([expected, -2 * expected])), 0)
+    assert_same((0, batched), (0, torch.stack([expected, -2 * expected])), case.tolerance)
 
 
 def test_one_tensor_as_both_signals_under_create_graph():

@@ -12,15 +12,18 @@ from torch_kudio.catalog import CATALOG
 from torch_kudio.primitives import numerics
 
 from ..support.cases import CASES, LENGTHS, LOSS_CASES, TIME, assert_same, signals, with_gradients
+from .test_by_name import BY_NAME
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 every_loss = pytest.mark.parametrize("case", LOSS_CASES, ids=lambda case: case.name)
 
 
-def test_every_native_metric_and_loss_has_a_case():
-    native = {entry.name for entry in CATALOG.values() if entry.function and not entry.package}
-    assert native <= {case.name for case in CASES}
-    assert set(tk.losses.__all__) - {"Loss"} == {type(case.loss()).__name__ for case in LOSS_CASES}
+def test_every_metric_and_loss_is_tested():
+    """Those without a gradient, or with a model, cannot take these tests, and so take the ones in test_by_name.py."""
+    functions = {case.entry.source for case in CASES if case.entry} | {CATALOG["sir"].source}
+    assert {name for name, entry in CATALOG.items() if entry.source not in functions} <= set(BY_NAME)
+    own_files = {"DNSMOSLoss", "MixITLoss", "Loss"}  # They are not of pairs.
+    assert set(tk.losses.__all__) - own_files == {type(case.loss()).__name__ for case in LOSS_CASES}
 
 
 @pytest.fixture
@@ -54,7 +57,7 @@ def test_fused_equals_plain(case, device, dtype, launches, monkeypatch):
     for function in functions:
         launches.clear()
         fused.append(with_gradients(function, e, r, LENGTHS))
-        assert len(launches) >= 2  # Forward and backward.
+        assert len(launches) >= 2 * (case.name != "l1")  # Forward and backward. L1 is plain PyTorch.
     launches.clear()
     monkeypatch.setenv("TORCH_KUDIO_KERNELS", "0")
     for function, got in zip(functions, fused, strict=True):
@@ -120,7 +123,7 @@ def test_an_axis_of_size_one_broadcasts(case, device):
 
 @every_case
 def test_the_level_of_a_recording_does_not_matter(case, device):
-    if case.name.startswith(("segsnr", "pes", "eps")):
+    if case.distance or case.name.startswith(("segsnr", "pes", "eps", "lsd", "usdr")):
         pytest.skip("its guard is absolute")
     e, r = signals(device)
     for gain in (2.0**-20, 2.0**13, *((2.0**-90, 2.0**90) if "stoi" in case.name else ())):
@@ -144,6 +147,11 @@ def test_empty_input(case, device):
 def test_an_unscorable_item_is_skipped(case, device, form, reason):
     e, r = signals(device)
     lengths = [TIME, 0, TIME] if reason == "length 0" else None
+    if reason == "silent" and case.distance:
+        r[1] = 0
+        value, e_grad, r_grad = with_gradients(case.function, e, r)
+        assert all(x.isfinite().all() for x in (value, e_grad, r_grad)) and (e_grad[1] * e[1]).sum() > 0
+        return
     if reason == "silent":
         if case.about_silence:  # No frame applies instead.
             e[1], r[1] = e[1] + 1, r[1] + 1
@@ -213,15 +221,13 @@ def test_reductions_agree_with_the_function(case, device):
     if case.name == "si_sdr-capped":
         torch.testing.assert_close(each, 10 * torch.log10(10 ** (-value / 10) + 10**-1.23))
     elif case.name != "eps":
-        torch.testing.assert_close(
-            each, {"sdi": value, "pes": value, "stoi": 1 - value, "estoi": 1 - value}.get(case.name, -value)
-        )
+        torch.testing.assert_close(each, value if case.lower_is_better else int("stoi" in case.name) - value)
 
 
 @every_case
 def test_bad_shapes_are_refused(case):
     e, r = signals()
-    with pytest.raises(tk.InputError, match=r"\(3, 2, 12000\).*\(3, 12000\)"):
+    with pytest.raises(tk.InputError, match=r"\(3, 2, (1, )?12000\).*\(3, (1, )?12000\)"):
         case.function(e, r[:, 0])
     with pytest.raises(tk.InputError, match="time, channels"):
         case.function(e.mT, r.mT)

@@ -15,21 +15,41 @@ TIME = 12000
 LENGTHS = [TIME, 9001, 10500]
 
 
+class Tolerance(float):
+    """Of values. It carries that of gradients, relative to their largest entry."""
+
+    gradient = 3e-4
+
+
+# Where two magnitudes are equal to within rounding, an absolute difference has either slope.
+KINKED = Tolerance(2e-5)
+KINKED.gradient = 5e-3
+
+
 class Case(NamedTuple):
     name: str  # Starts with the catalog's name, if it has one.
     function: Callable  # (estimate, reference, lengths=) on (items, 2, time)
     loss: Callable | None = None  # Takes reduction=.
     tolerance: float = 2e-5
     about_silence: bool = False  # A silent reference is what it scores, not a reason to skip.
+    distance: bool = False  # It scores a silent reference like any other, and depends on the level.
 
     @property
     def entry(self):
         return CATALOG.get(self.name.split("-")[0])
 
+    @property
+    def lower_is_better(self):
+        return self.name == "sum" or (self.entry is not None and not self.entry.outputs[0].maximize)
 
-def _case(name, function, loss, tolerance=2e-5, about_silence=False, **options):
+
+def _case(name, function, loss, tolerance=2e-5, about_silence=False, distance=False, **options):
     loss = loss and functools.partial(loss, **options)
-    return Case(name, functools.partial(function, **options), loss, tolerance, about_silence)
+    return Case(name, functools.partial(function, **options), loss, tolerance, about_silence, distance)
+
+
+def _sum(e, r, lengths=None):
+    return 2 * tk.sdi(e, r, lengths=lengths) - tk.snr(e, r, lengths=lengths)
 
 
 def _swapped(sources):
@@ -75,6 +95,24 @@ CASES = [
     _case("estoi", tk.estoi, losses.ESTOILoss, 5e-6, sample_rate=RATE),
     _case("sdr", tk.sdr, losses.SDRLoss, filter_length=24),
     Case("bss_eval", lambda e, r, lengths=None: sum(tk.bss_eval(e, r, lengths=lengths, filter_length=16))),
+    _case("mrstft", tk.mrstft, losses.MRSTFTLoss, KINKED, distance=True, resolutions=[(512, 300, 400), (60, 50, 60)]),
+    _case("stft_distance", tk.stft_distance, losses.STFTDistanceLoss, KINKED, distance=True, windows=[334]),
+    _case(
+        "mel_distance",
+        tk.mel_distance,
+        losses.MelLoss,
+        KINKED,
+        distance=True,
+        sample_rate=RATE,
+        windows=[256],
+        bands=[20],
+    ),
+    _case("compressed_mse", tk.compressed_mse, losses.CompressedMSELoss, distance=True, hop_length=300),
+    _case("lsd", tk.lsd, losses.LSDLoss, sample_rate=RATE),
+    _case("l1", tk.l1, losses.L1Loss, distance=True),
+    _case("mse", tk.mse, losses.MSELoss, distance=True),
+    Case("usdr", lambda e, r, lengths=None: tk.usdr(e[..., None, :], r[..., None, :], lengths=lengths)),
+    Case("sum", _sum, functools.partial(losses.SumLoss, losses.SDILoss(), losses.SNRLoss(), weights=[2, 1])),
     Case("framewise", _frames),
     _pit("pit_ratio", tk.si_sdr, losses.SISDRLoss),
     _pit("pit_pooled", tk.sa_sdr, losses.SASDRLoss),
@@ -109,9 +147,11 @@ def with_gradients(function, e, r, lengths=None):
     return value.detach(), *grads
 
 
-def assert_same(got, expected, tolerance, gradient_tolerance=3e-4):
+def assert_same(got, expected, tolerance, gradient_tolerance=None):
     """Compare what `with_gradients` returns: values absolutely, gradients relative to their largest entry."""
     torch.testing.assert_close(got[0], expected[0], atol=tolerance, rtol=0, equal_nan=True)
+    if gradient_tolerance is None:
+        gradient_tolerance = getattr(tolerance, "gradient", Tolerance.gradient)
     for mine, theirs in zip(got[1:], expected[1:], strict=True):
         scale = float(theirs.nan_to_num().abs().max())
         torch.testing.assert_close(mine, theirs, atol=gradient_tolerance * scale, rtol=0, equal_nan=True)

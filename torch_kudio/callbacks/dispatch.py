@@ -1,51 +1,65 @@
 """From a batch of tensors to jobs for the pool, and from their answers back to `Scores`."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..convention import WholePair, item_name
-from ..errors import warn
+from ..convention import WholePair
+from ..errors import ItemWarning, warn
 from ..rule import Scores
 from . import pool
 from .worker import Scorer
 
-Clip: TypeAlias = tuple[np.ndarray, np.ndarray]
+Samples: TypeAlias = tuple[np.ndarray, np.ndarray]  # Of an estimate and its reference.
 
 TIMEOUT_SECONDS = 600.0
 
 
-def clips(pair: WholePair) -> Iterator[Clip | None]:
+def clips(pair: WholePair) -> Iterator[Samples | None]:
     """Each item's own samples on the host, or None if they hold NaN or inf."""
     estimates, references = _rows(pair.estimate, pair.estimate_lengths), _rows(pair.reference, pair.reference_lengths)
     for estimate, reference in zip(estimates, references, strict=True):
         yield (estimate, reference) if np.isfinite(estimate).all() and np.isfinite(reference).all() else None
 
 
+def digest(*parts: object) -> bytes:
+    """A name for some arrays and options, by their content."""
+    content = hashlib.sha256()
+    for part in parts:
+        content.update(repr((part.shape, part.dtype) if isinstance(part, np.ndarray) else part).encode())
+        content.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else b"")
+    return content.digest()
+
+
 class Pending:
     """A batch in the pool.
 
     Each item is None if it has failed already, or else the pieces whose scores are averaged by duration. It is skipped
-    if none of them can be scored.
+    if none of them can be scored. A float is a score that is known already, and `keep` gets those of all items.
     """
 
     def __init__(
         self,
         name: str,
         scorer: Scorer,
-        items: Sequence[Sequence[Clip] | None],
+        items: Sequence[Sequence[Samples] | float | None],
         like: WholePair,
         workers: int,
         timeout: float = TIMEOUT_SECONDS,
+        keep: Callable[[list[float | None]], None] | None = None,
     ) -> None:
         self._name, self._shape, self._dtype, self._device = name, like.shape, like.dtype, like.estimate.device
+        self._known = [item if isinstance(item, float) else math.nan for item in items]
         self._items = [
-            None if pieces is None else [(len(r), pool.Job(e, r)) for e, r in pieces if r.any()] for pieces in items
+            [(len(r), pool.Task(e, r)) for e, r in item if r.any()] if isinstance(item, Sequence) else None
+            for item in items
         ]
+        self._keep = keep
         # Longest first, so that the workers finish together.
         pieces = sorted((piece for item in self._items for piece in item or ()), key=lambda piece: -piece[0])
         self._jobs = [job for _, job in pieces]
@@ -70,7 +84,9 @@ class Pending:
             except BaseException:
                 self.cancel()
                 raise
-            values = [math.nan if item is None else _average(item) for item in self._items]
+            values = [x if item is None else _average(item) for x, item in zip(self._known, self._items, strict=True)]
+            if self._keep is not None:
+                self._keep(values)
             value = torch.tensor([math.nan if v is None else v for v in values], dtype=self._dtype, device=self._device)
             skipped = torch.tensor([v is None for v in values], dtype=torch.bool, device=self._device)
             self._scores = Scores(value, skipped).shaped(self._shape, self._dtype)
@@ -83,16 +99,7 @@ class Pending:
             for failure in {job.failure for _, job in item or () if job.failure}:
                 failures.setdefault(failure, []).append(index)
         for failure, indices in list(failures.items())[:5]:
-            warn(f"{self._name} is NaN for {name_items(indices, self._shape)} because it failed: {failure}")
-
-
-def name_items(indices: Sequence[int], shape: tuple[int, ...]) -> str:
-    """Flat indices as a message names them: "item 3", or "items (0, 1), (2, 0)"."""
-    if not shape:
-        return "the clip"
-    names = [item_name(index, shape) for index in indices[:8]]
-    more = f" and {len(indices) - 8} more" if len(indices) > 8 else ""
-    return f"item{'s' if len(indices) > 1 else ''} {', '.join(names)}{more}"
+            warn(ItemWarning(f"{self._name} is NaN for {{}} because it failed: {failure}", indices, self._shape))
 
 
 def _rows(signal: Tensor, lengths: Tensor | None) -> Iterator[np.ndarray]:
@@ -102,7 +109,7 @@ def _rows(signal: Tensor, lengths: Tensor | None) -> Iterator[np.ndarray]:
     return (row[:count].copy() for row, count in zip(rows, counts, strict=True))
 
 
-def _average(pieces: Sequence[tuple[int, pool.Job]]) -> float | None:
+def _average(pieces: Sequence[tuple[int, pool.Task]]) -> float | None:
     scored = [(samples, job.value) for samples, job in pieces if job.value is not None]
     if len(scored) < 2:
         return scored[0][1] if scored else None

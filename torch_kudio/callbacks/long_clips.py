@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .dispatch import Clip
+from .dispatch import Samples
 
 SAFE_SECONDS = 19
 MAX_SECONDS = 90  # A second table, of 1000 badly aligned intervals, can fill from 96 s on.
@@ -27,7 +27,7 @@ _DETECTOR_RESPONSE = {
 class Pieces(NamedTuple):
     """What PESQ is given of one item, and whether that is other than the item itself."""
 
-    clips: list[Clip]
+    clips: list[Samples]
     split: bool
 
 

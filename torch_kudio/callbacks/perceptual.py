@@ -1,15 +1,17 @@
 """PESQ (ITU-T P.862 and P.862.2), computed by the `pesq` package."""
 
 import functools
+import math
+from collections import OrderedDict
 from typing import Literal, TypeAlias
 
 import torch
 
 from ..convention import PairLengths, Signal, WholePair, as_sample_rate, as_whole_pair
-from ..errors import InputError, require, warn
+from ..errors import InputError, ItemWarning, require, warn
 from ..rule import Scores, metric
 from . import rates, worker
-from .dispatch import Clip, Pending, clips, name_items
+from .dispatch import Pending, Samples, clips, digest
 from .long_clips import safe_pieces
 from .pool import worker_count
 
@@ -17,6 +19,10 @@ Band: TypeAlias = Literal["nb", "wb"]
 
 MUTED_RAW = -0.5
 TIMEOUT_SECONDS = 120.0  # The longest piece takes a few seconds.
+_SPLIT = (
+    "PESQ could overrun its table of 50 utterances on {}. "
+    "Such a clip is split at pauses, and its score is the mean of the pieces by duration."
+)
 
 
 @metric
@@ -50,7 +56,7 @@ def pesq(
         >>> pesq(clean, clean, 16000).round(decimals=2)
         tensor([4.6400, 4.6400])
     """
-    band = pesq_band(sample_rate, mode, scale)
+    band = band_of(sample_rate, mode, scale)
     pair = as_whole_pair(estimate, reference, lengths)
     return on_scale(begin_pesq(pair, sample_rate, band, workers).result(), scale)
 
@@ -61,7 +67,7 @@ def pesq_label(sample_rate: int, mode: str = "auto", scale: str = "lqo") -> str:
     >>> pesq_label(48000), pesq_label(16000, scale="raw")
     ('PESQ (wb, LQO)', 'PESQ (nb, raw)')
     """
-    return f"PESQ ({pesq_band(sample_rate, mode, scale)}, {'LQO' if scale == 'lqo' else 'raw'})"
+    return f"PESQ ({band_of(sample_rate, mode, scale)}, {'LQO' if scale == 'lqo' else 'raw'})"
 
 
 def check_pesq_options(mode: str, scale: str) -> None:
@@ -74,7 +80,7 @@ def check_pesq_options(mode: str, scale: str) -> None:
         raise InputError("Wideband PESQ has no raw scale. Use the scale 'lqo', or the mode 'nb'.")
 
 
-def pesq_band(sample_rate: int, mode: str, scale: str) -> Band:
+def band_of(sample_rate: int, mode: str, scale: str) -> Band:
     """The mode that these options stand for."""
     check_pesq_options(mode, scale)
     wide = rates.telephone_rate(sample_rate) == 16_000
@@ -83,22 +89,43 @@ def pesq_band(sample_rate: int, mode: str, scale: str) -> Band:
     return "wb" if wide and mode != "nb" and scale == "lqo" else "nb"
 
 
-def begin_pesq(pair: WholePair, sample_rate: int, band: Band, workers: int | None) -> Pending:
-    """Hand a batch to the pool. The result is in MOS-LQO."""
+class Memory(OrderedDict[bytes, float]):
+    """The scores of the clips that were used last, by a digest of their samples. It holds about 25 MB at most."""
+
+    LIMIT = 2**17
+
+    def keep(self, keys: list[bytes], values: list[float | None]) -> None:
+        """Remember what was scored. What has failed is tried again."""
+        for key, value in zip(keys, values, strict=True):
+            if value is not None and not math.isnan(value):
+                self[key] = float(value)
+                self.move_to_end(key)
+        while len(self) > self.LIMIT:
+            self.popitem(last=False)
+
+
+def begin_pesq(
+    pair: WholePair, sample_rate: int, band: Band, workers: int | None, memory: Memory | None = None
+) -> Pending:
+    """Hand a batch to the pool, but for the clips in `memory`. The result is in MOS-LQO."""
     workers, sample_rate = worker_count(workers), as_sample_rate(sample_rate)
     require("pesq", "PESQ")
     rates.require_converter(sample_rate)
-    rate = rates.telephone_rate(sample_rate)
-    items = [None if clip is None else safe_pieces(*_converted(clip, sample_rate), rate, band) for clip in clips(pair)]
-    if split := [index for index, item in enumerate(items) if item is not None and item.split]:
-        warn(
-            f"PESQ could overrun its table of 50 utterances on {name_items(split, pair.shape)}. "
-            "Such a clip is split at pauses, and its score is the mean of the pieces by duration."
-        )
+    rate, keys, split = rates.telephone_rate(sample_rate), [], []
+    items: list[list[Samples] | float | None] = []
+    for index, clip in enumerate(clips(pair)):
+        keys.append(b"" if memory is None or clip is None else digest(*clip, sample_rate, band))
+        if clip is None or (memory and keys[-1] in memory):
+            items.append(memory.get(keys[-1]) if memory else None)
+            continue
+        pieces = safe_pieces(*_converted(clip, sample_rate), rate, band)
+        items.append(pieces.clips)
+        split += [index] * pieces.split
+    if split:
+        warn(ItemWarning(_SPLIT, split, pair.shape))
     scorer = functools.partial(worker.pesq, sample_rate=rate, mode=band)
-    return Pending(
-        "PESQ", scorer, [None if item is None else item.clips for item in items], pair, workers, TIMEOUT_SECONDS
-    )
+    keep = None if memory is None else functools.partial(memory.keep, keys)
+    return Pending("PESQ", scorer, items, pair, workers, TIMEOUT_SECONDS, keep)
 
 
 def on_scale(lqo: Scores, scale: str) -> Scores:
@@ -110,7 +137,7 @@ def on_scale(lqo: Scores, scale: str) -> Scores:
     return Scores(raw.to(lqo.value.dtype).to(lqo.value.device), lqo.skipped)
 
 
-def _converted(clip: Clip, sample_rate: int) -> Clip:
+def _converted(clip: Samples, sample_rate: int) -> Samples:
     if sample_rate in (8000, 16_000):
         return clip
     estimate, reference = (rates.convert(torch.from_numpy(signal), sample_rate).numpy() for signal in clip)

@@ -40,7 +40,7 @@ _ONE_THREAD = dict.fromkeys(
 _KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
-class Job:
+class Task:
     """One pair to score. Once `finished` is set, `value` is its score, None if skipped, or NaN with a `failure`."""
 
     def __init__(self, estimate: np.ndarray, reference: np.ndarray) -> None:
@@ -70,7 +70,7 @@ class _Order(NamedTuple):
     timeout: float
 
 
-def submit(scorer: worker.Scorer, jobs: Sequence[Job], workers: int, timeout: float) -> None:
+def submit(scorer: worker.Scorer, jobs: Sequence[Task], workers: int, timeout: float) -> None:
     """Queue jobs for at most `workers` processes, or with 0 run them here. `timeout` is in seconds per job."""
     if workers == 0:
         for job in jobs:
@@ -124,7 +124,7 @@ class _Process:
         self.scorer: object = None
         self.skipped_samples = 0
 
-    def score(self, order: _Order, job: Job) -> float | None:
+    def score(self, order: _Order, job: Task) -> float | None:
         if job.cancelled or self.pool.closed:
             raise InterruptedError("scoring was cancelled")
         if self.skipped_samples > RESTART_AFTER_SKIPPED_SAMPLES:
@@ -156,7 +156,7 @@ class _Process:
             self.stop()
             raise
 
-    def _attempt(self, order: _Order, job: Job) -> float | None:
+    def _attempt(self, order: _Order, job: Task) -> float | None:
         if order.scorer != self.scorer:
             self._call(job, LOAD_SECONDS, worker.load, *order.scorer)
             self.scorer = order.scorer
@@ -165,7 +165,7 @@ class _Process:
             self.skipped_samples += len(job.signals[1])
         return value
 
-    def _call(self, job: Job, timeout: float, function: Callable[..., Any], *args: Any) -> Any:
+    def _call(self, job: Task, timeout: float, function: Callable[..., Any], *args: Any) -> Any:
         try:
             future = self.executor.submit(worker.call, self.pid, function, *args)
             waited = 0.0  # Counted in polls, so that time spent suspended (Ctrl-Z, sleep) fails nothing.
@@ -196,12 +196,12 @@ class _Pool:
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.queues: dict[int, deque[tuple[_Order, Job]]] = {}  # By the number of workers that may serve them.
+        self.queues: dict[int, deque[tuple[_Order, Task]]] = {}  # By the number of workers that may serve them.
         self.threads: list[threading.Thread] = []
-        self.busy: dict[int, Job] = {}
+        self.busy: dict[int, Task] = {}
         self.closed = False
 
-    def submit(self, order: _Order, jobs: Sequence[Job], workers: int) -> None:
+    def submit(self, order: _Order, jobs: Sequence[Task], workers: int) -> None:
         with self.changed:
             if self.closed:
                 raise RuntimeError("The scoring workers have stopped because Python is exiting; pass workers=0.")
@@ -229,7 +229,7 @@ class _Pool:
             task[1].settle(functools.partial(process.score, *task))
         process.stop()
 
-    def _take(self, index: int) -> tuple[_Order, Job] | None:
+    def _take(self, index: int) -> tuple[_Order, Task] | None:
         with self.changed:
             while True:
                 for workers, queue in self.queues.items():

@@ -2,14 +2,20 @@
 
 import argparse
 import math
+from typing import Any
 
 from .. import __version__
+from ..catalog import DEFAULT
+from ..errors import InputError
+from ..evaluation.report.atomic import plot_format
 
 _EXAMPLES = r"""examples:
   torch-kudio score clean/ enhanced_a/ enhanced_b/ --baseline noisy/
   torch-kudio score clean.wav enhanced.wav --metrics si_sdr,pesq --align
   torch-kudio score clean/ enhanced/ --match 'fileid_\d+' --csv per_file.csv
   torch-kudio score manifest.csv --by noise --format latex
+  torch-kudio score musdb/test estimates/ --stems --baseline mixture
+  torch-kudio score --no-reference enhanced/ --baseline noisy/ --html report.html
 
 exit status: 0 done, 1 some files failed, 2 bad arguments or input, 130 interrupted"""
 
@@ -32,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add = score.add_argument
     add("reference", metavar="CLEAN", help="the references: a folder, a file, a Kaldi .scp list or a CSV manifest")
     add("systems", metavar="ENHANCED", nargs="*", help="a system's folder, file, list or column; NAME=PATH names it")
-    add("--baseline", metavar="NOISY", help="the unprocessed files, or the system that the others are compared with")
+    add("--baseline", metavar="NOISY", action=_Once, help="the unprocessed files, or the system to compare with")
 
     add = score.add_argument_group("input").add_argument
     add("--strip", metavar="TEXT", action="append", default=[], help="ignore a prefix or suffix of names (repeatable)")
@@ -41,18 +47,27 @@ def parser() -> argparse.ArgumentParser:
     add("--align", action="store_true", help="remove each file's delay, and report it with correlation and polarity")
     add("--max-delay", metavar="SECONDS", type=_seconds, help="the largest delay that --align looks for")
     add("--permute", action="store_true", help="the folders hold sources in s1/, s2/, ..., in any order")
+    add("--per-source", action="store_true", help="with --permute: a row for each source, not for each file")
+    add("--stems", action="store_true", help="music: a folder for each track, with a file for each stem")
+    add("--no-reference", action="store_true", help="there is no CLEAN: every path is a system, paired by name")
+    add("--text", metavar="PATH", action=_Once, help="what is said, for wer and cer: a Kaldi file or a folder of .txt")
 
     add = score.add_argument_group("metrics").add_argument
     add(
         "--metrics",
         metavar="NAMES",
-        help="separated by commas (default: snr,si_sdr,segsnr,sdi,pesq,stoi,estoi,sdr, with pesq if it is installed; "
-        "also pes,eps,csig,cbak,covl,ssnr)",
+        help=f"names from 'torch-kudio metrics', or MODULE:FUNCTION, with commas (default: {','.join(DEFAULT)})",
     )
     add("--pesq-mode", choices=("auto", "wb", "nb"), default="auto", help="auto is wideband from 16 kHz up")
     add("--pesq-scale", choices=("lqo", "raw"), default="lqo", help="MOS-LQO (default), or raw narrowband P.862")
 
-    _add_output(score)
+    add("--asr", metavar="MODEL", action=_Once, help="for wer and cer: a model of the Hugging Face hub, or a folder")
+    add("--language", metavar="CODE", help="that the recogniser should expect (default: it guesses for each clip)")
+    add("--normalizer", choices=("basic", "english", "none"), help="of the texts for wer and cer (default: basic)")
+    add("--dnsmos-weights", metavar="FOLDER", help="of DNSMOS's ONNX files (default: those of speechmos)")
+
+    add = _add_output(score)
+    add("--museval-json", metavar="FOLDER", help="with --stems: write each track's frames as museval does")
 
     add = score.add_argument_group("running").add_argument
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
@@ -65,9 +80,21 @@ def parser() -> argparse.ArgumentParser:
         description="Print, plot or convert results that --csv or --json wrote, without scoring again.",
         allow_abbrev=False,
     )
-    show.add_argument("results", metavar="RESULTS", help="a CSV or JSON file of results")
-    show.add_argument("--baseline", metavar="NAME", help="the system that the others are compared with")
+    show.add_argument("results", metavar="RESULTS", nargs="+", help="CSV or JSON files of results")
+    show.add_argument("--metrics", metavar="NAMES", help="the columns to show, in order, with commas")
+    show.add_argument("--baseline", metavar="NAME", action=_Once, help="the system that the others are compared with")
     _add_output(show)
+
+    metrics = commands.add_parser("metrics", help="list the built-in metrics", description="List the built-in metrics.")
+    metrics.add_argument("--format", choices=("text", "markdown"), default="text")
+
+    check = commands.add_parser(
+        "check",
+        help="test and time the kernels on this machine",
+        description="Compare every kernel with plain PyTorch, forward and backward. This also fills the kernel cache.",
+    )
+    check.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+    check.add_argument("--rebuild", action="store_true", help="compile them again, whatever the cache holds")
     return top
 
 
@@ -77,6 +104,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     arguments, rest = top.parse_known_args(argv)
     if rest and (arguments.command != "score" or any(word.startswith("-") for word in rest)):
         top.error(f"unrecognized arguments: {' '.join(rest)}")
+    if getattr(arguments, "worst_by", None) and arguments.worst is None and arguments.html is None:
+        top.error("--worst-by goes with --worst or --html")
     if arguments.command == "score":
         arguments.systems = [*arguments.systems, *rest]
         if arguments.max_delay is not None and not arguments.align:
@@ -86,7 +115,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _add_output(command: argparse.ArgumentParser) -> None:
+def _add_output(command: argparse.ArgumentParser) -> Any:
     add = command.add_argument_group("output").add_argument
     add("--format", choices=("text", "markdown", "latex"), default="text", help="of the table on standard output")
     add(
@@ -95,11 +124,33 @@ def _add_output(command: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         type=lambda columns: columns.split(","),
-        help="add a table by a manifest's column, or by several with commas (repeatable)",
+        help="add a table by a manifest's column or sample_rate, or by several with commas (repeatable)",
     )
     add("--csv", metavar="FILE", help="write a row for each file")
     add("--json", metavar="FILE", help="write the rows, the summary, the settings and the package versions")
-    add("--plot", metavar="FILE", help="write a PNG of the distributions")
+    add("--plot", metavar="FILE", type=_plot, help="draw the distributions: a PNG, PDF, SVG, EPS, ...")
+    add("--html", metavar="FILE", help="write one page with the table, the files and the worst to hear")
+    add("--no-intervals", dest="intervals", action="store_false", help="print the values alone")
+    add("--worst", metavar="N", type=_count, help="list the N worst files, and put them in the page (default there: 5)")
+    add("--worst-by", metavar="METRIC", help="the metric that says which are worst (default: the first)")
+    return add
+
+
+class _Once(argparse.Action):
+    """Refuses an option that comes twice, of which the first would be lost."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, value):
+            parser.error(f"{option} is given twice")
+        setattr(namespace, self.dest, value)
+
+
+def _plot(path: str) -> str:
+    try:
+        plot_format(path)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return path
 
 
 def _seconds(word: str) -> float:

@@ -1,4 +1,4 @@
-"""Metrics by name on one pair, under kudio's limits and with its ways of reporting trouble."""
+"""Metrics by name on some pairs, under kudio's limits and with its ways of reporting trouble."""
 
 import importlib.util
 import logging
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .. import callbacks, errors, scoring
 from ..errors import InputError, KudioError, warn
+from ..inputs import stacked
 from ._errors import DependencyError
 from ._signals import Pair
 
@@ -36,47 +37,54 @@ def check_pesq_options(sr: int, mode: str, scale: str) -> None:
 
 
 class Job:
-    """Scores in the making: the native ones are computed at once, while PESQ runs in the pool."""
+    """Scores of some pairs in the making: the native ones are computed at once, while PESQ runs in the pool."""
 
-    def __init__(self, pair: Pair, sr: int, names: Sequence[str], pesq_mode: str, pesq_scale: str) -> None:
-        self._names = names
-        self._pending = []
+    def __init__(self, pairs: Sequence[Pair], sr: int, names: Sequence[str], pesq_mode: str, pesq_scale: str) -> None:
+        self._names, self._count = names, len(pairs)
         if "pesq" in names:
             check_pesq_options(sr, pesq_mode, pesq_scale)
-            try:
-                self._pending.append(scoring.begin(*pair, sr, ["pesq"], pesq_mode=pesq_mode, pesq_scale=pesq_scale))
-            except errors.DependencyError as error:
-                raise DependencyError("pesq", "pesq") from error
-        if native := [name for name in names if name != "pesq"]:
-            self._pending.append(scoring.begin(*pair.cut(), sr, native))
+        (e, e_lengths), (r, r_lengths) = (stacked(side, "signal") for side in zip(*pairs, strict=True))
+        try:
+            measures = scoring.resolve(names, sr, pesq_mode, pesq_scale)
+            self._pending = scoring.begin(e, r, sr, measures, lengths=(e_lengths, r_lengths))
+        except errors.DependencyError as error:
+            raise DependencyError("pesq", "pesq") from error
 
-    def result(self, subject: str = "this pair", logged: Sequence[str] = ()) -> dict[str, float]:
+    def results(self, subjects: Sequence[str] = ("this pair",), logged: Sequence[str] = ()) -> list[dict[str, float]]:
         """Wait for the scores. A skipped one gets a warning, or a log line if its name is in `logged`."""
-        scores = {name: found for pending in self._pending for name, found in pending.result().items()}
-        for name, found in scores.items():
-            if name in _NEEDS and found.skipped:
+        scores = {name: found.scores for name, found in self._pending.result().items()}
+        for name in (name for name in scores if name in _NEEDS):
+            for index in scores[name].skipped.nonzero().flatten().tolist():
                 report = log.warning if name in logged else warn
-                report(f"{name.upper()} is undefined for {subject}: it needs {_NEEDS[name]}.")
-        return {name: float(scores[name].value) for name in self._names}
+                report(f"{name.upper()} is undefined for {subjects[index]}: it needs {_NEEDS[name]}.")
+        return [{name: float(scores[name].value[index]) for name in self._names} for index in range(self._count)]
 
 
 class TolerantJob:
-    """Like `Job`, but a metric that refuses the pair is logged and scores NaN, and the others go on."""
+    """Like `Job`, but a metric that refuses the pairs is logged and scores NaN, and the others go on."""
 
     def __init__(
-        self, pair: Pair, sr: int, names: Sequence[str], pesq_mode: str, pesq_scale: str, subject: str = "this pair"
+        self,
+        pairs: Sequence[Pair],
+        sr: int,
+        names: Sequence[str],
+        pesq_mode: str,
+        pesq_scale: str,
+        subjects: Sequence[str] = ("this pair",),
     ) -> None:
-        self._names, self._subject = names, subject
+        self._names, self._subjects = names, subjects
         self._jobs = []
         for name in names:
             try:
-                self._jobs.append(Job(pair, sr, [name], pesq_mode, pesq_scale))
+                self._jobs.append(Job(pairs, sr, [name], pesq_mode, pesq_scale))
             except KudioError as error:
-                log.warning("No %s for %s: %s", name.upper(), subject, error)
+                for subject in subjects:
+                    log.warning("No %s for %s: %s", name.upper(), subject, error)
 
-    def result(self) -> dict[str, float]:
+    def results(self) -> list[dict[str, float]]:
         """Wait for the scores."""
-        values = dict.fromkeys(self._names, math.nan)
+        rows = [dict.fromkeys(self._names, math.nan) for _ in self._subjects]
         for job in self._jobs:
-            values.update(job.result(self._subject, logged=("pesq", "sdr")))
-        return values
+            for row, values in zip(rows, job.results(self._subjects, logged=("pesq", "sdr")), strict=True):
+                row.update(values)
+        return rows

@@ -38,7 +38,7 @@ def pesq(ref: ArrayLike, deg: ArrayLike, sr: int, *, mode: str = "auto", scale: 
 
     `mode` is `"nb"`, `"wb"` or `"auto"`, and `scale` is `"lqo"` or `"raw"`, as in `torch_kudio.pesq`.
     """
-    return Job(as_squeezed_pair(ref, deg), int(sr), ["pesq"], mode, scale).result()["pesq"]
+    return Job([as_squeezed_pair(ref, deg)], int(sr), ["pesq"], mode, scale).results()[0]["pesq"]
 
 
 def score(
@@ -61,7 +61,7 @@ def score(
         names = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
         if unknown := [name for name in names if name not in compat.METRICS]:
             raise InputError(f"There is no metric called {unknown[0]!r}. The names are {', '.join(compat.METRICS)}.")
-    return Job(as_squeezed_pair(ref, deg), int(sr), names, pesq_mode, pesq_scale).result()
+    return Job([as_squeezed_pair(ref, deg)], int(sr), names, pesq_mode, pesq_scale).results()[0]
 
 
 def eval_metrics(
@@ -70,8 +70,8 @@ def eval_metrics(
     """`(pesq, stoi, sdr)`, with None for each that is not installed or cannot score this pair."""
     check_metrics_install()
     names = ("pesq", "stoi", "sdr")
-    job = TolerantJob(as_squeezed_pair(ref, deg), int(rate), _runnable(names, int(rate)), pesq_mode, pesq_scale)
-    values = {name: value for name, value in job.result().items() if not math.isnan(value)}
+    job = TolerantJob([as_squeezed_pair(ref, deg)], int(rate), _runnable(names, int(rate)), pesq_mode, pesq_scale)
+    values = {name: value for name, value in job.results()[0].items() if not math.isnan(value)}
     return values.get("pesq"), values.get("stoi"), values.get("sdr")
 
 

@@ -37,7 +37,7 @@ def latex(text: str) -> str:
 
 def to_cell(text: str) -> str:
     """Text for a CSV cell: an apostrophe goes before whatever a spreadsheet would run as a formula."""
-    risky = text.startswith(("'", "\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    risky = text.startswith(("'", " ", "\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return "'" + text if risky and not _NUMBER.fullmatch(text) else text
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..convention import PairLengths, Signal, WholePair, as_whole_pair, item_name, lengths_or_full, within
-from ..errors import InputError
+from ..convention import PairLengths, Signal, WholePair, as_whole_pair, within
+from ..errors import InputError, item_name
 from ..primitives.correlation import fir
 from ..primitives.numerics import kaiser_sinc
 
@@ -63,6 +63,10 @@ class Alignment:
             pair = WholePair(pair.estimate, pair.reference, *ends, pair.shape)
         return shaped(shift(pair, delay), pair.shape)
 
+    def poisoned(self, rows: Tensor) -> Tensor:
+        """Shifted rows with NaN in the items that held one, though it lay in the part that is cut off."""
+        return rows * (self.correlation.reshape(-1, 1) * 0 + 1).to(rows.dtype)
+
     def __str__(self) -> str:
         fields = (self.delay, self.milliseconds, self.correlation)
         lines = [_describe(*item) for item in zip(*(field.flatten().tolist() for field in fields), strict=True)]
@@ -93,9 +97,8 @@ def shift(pair: WholePair, delay: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def shared_samples(pair: WholePair, delay: Tensor) -> Tensor:
     """How many samples the rows share at a whole-sample delay."""
-    e_left = lengths_or_full(pair.estimate, pair.estimate_lengths) - delay.clamp(min=0)
-    r_left = lengths_or_full(pair.reference, pair.reference_lengths) + delay.clamp(max=0)
-    return torch.minimum(e_left, r_left).clamp(min=0)
+    e_lengths, r_lengths = pair.own_lengths()
+    return torch.minimum(e_lengths - delay.clamp(min=0), r_lengths + delay.clamp(max=0)).clamp(min=0)
 
 
 def shaped(rows: tuple[Tensor, Tensor, Tensor], shape: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:

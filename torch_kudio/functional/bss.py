@@ -12,15 +12,14 @@ from torch import Tensor
 
 from ..convention import Batch, Lengths, Signal, as_batch, masked, positive_int
 from ..errors import InputError
+from ..internals import is_concrete
 from ..kernels.interface import GUARD
-from ..primitives import toeplitz
+from ..primitives import moments, toeplitz
 from ..primitives.correlation import Lags, correlate
-from ..primitives.moments import tile_energies
 from ..primitives.numerics import share_in_decibels, widest
 from ..rule import Scores, judge, metric
 
 MAX_UNKNOWNS = 8192  # Filter taps solved for at once: filter_length, times the sources in `bss_eval`.
-ENERGY_TILE = 16384
 
 
 class BSSEval(NamedTuple):
@@ -61,7 +60,14 @@ def bss_eval(estimate: Signal, reference: Signal, *, lengths: Lengths = None, fi
     """SDR, SIR and SAR of `(..., sources, time)` signals, in the order given (`pit` finds the best order).
 
     A silent reference gives NaN for its own source, and the others are scored as if it were not there.
+    Music as `(stems, channels, time)` is for `bss_eval_v4`: here its channels would be taken for sources.
     """
+    scores = bss_scores(estimate, reference, lengths=lengths, filter_length=filter_length)
+    return BSSEval(scores["sdr"].value, scores["sir"].value, scores["sar"].value)
+
+
+def bss_scores(estimate: Signal, reference: Signal, *, lengths: Lengths, filter_length: int = 512) -> dict[str, Scores]:
+    """`bss_eval` with the items that it skips."""
     given = as_batch(estimate, reference, lengths)
     taps = positive_int(filter_length, "filter_length", MAX_UNKNOWNS)
     if not given.shape or not 0 < given.shape[-1] * taps <= MAX_UNKNOWNS:
@@ -75,19 +81,19 @@ def bss_eval(estimate: Signal, reference: Signal, *, lengths: Lengths = None, fi
     explained = explained * (p.estimate != 0)
     own = p.estimate + p.reference
     shared = p.estimate + p.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
-    ratios = (
-        p.judged(p.target, p.estimate, own),
-        p.judged(p.target, explained, shared),
-        p.judged(explained, p.estimate, shared),
-    )
-    return BSSEval(*[_returned(scores, given).value for scores in ratios])
+    ratios = {
+        "sdr": p.judged(p.target, p.estimate, own),
+        "sir": p.judged(p.target, explained, shared),
+        "sar": p.judged(explained, p.estimate, shared),
+    }
+    return {name: _returned(scores, given) for name, scores in ratios.items()}
 
 
 def _project(batch: Batch, taps: int) -> _Projection:
     e, r, lengths = batch.estimate, batch.reference, batch.lengths
     cross, auto = correlate(r, e, lengths, Lags(0, taps, torch.float64), with_auto=True).unbind()
     # Silence is told by the energies. A batched FFT may leave a trace of other rows in one that is zero.
-    energy, reference, _ = tile_energies(e, r, lengths, min(ENERGY_TILE, e.shape[-1] + 1), 0).sum((-2, -1)).unbind()
+    energy, reference, _ = moments.energies(e, r, lengths)
     silent = (reference == 0).unsqueeze(-1)
     scale = torch.where(silent, 1, auto[:, :1]).rsqrt() * ~silent
     column = torch.cat([torch.full_like(scale, 1 + GUARD), auto[:, 1:] * scale.square()], -1)
@@ -118,9 +124,11 @@ def _project_on_all(batch: Batch, energies: Tensor, taps: int) -> Tensor:
         matrix = blocks[..., lag].transpose(2, 3).reshape(len(blocks), sources * taps, sources * taps)
         identity = torch.eye(sources * taps, dtype=matrix.dtype, device=matrix.device)
         # References that are filtered copies of each other leave a matrix that rounding can make indefinite.
-        broken = torch.linalg.cholesky_ex(matrix.detach() + GUARD * identity).info != 0
-        loading = (GUARD * torch.where(broken, 1e3, 1.0).double())[:, None, None]
-        weights = toeplitz.cholesky_solve(matrix + loading * identity, rhs)
+        lower, broken = torch.linalg.cholesky_ex(matrix + GUARD * identity)
+        loading = (GUARD * torch.where(broken != 0, 1e3, 1.0).double())[:, None, None]
+        if not (broken.is_cpu and is_concrete(broken)) or broken.numpy().any():  # On a GPU, a look would be a wait.
+            lower = torch.linalg.cholesky_ex(matrix + loading * identity).L
+        weights = toeplitz.substitute(lower, rhs)
         parts.append((weights * (rhs + loading * weights)).sum(1))
     return torch.cat(parts).flatten()
 

@@ -9,7 +9,7 @@ from ..callbacks import rates
 from ..callbacks.perceptual import Band, begin_pesq, on_scale
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, as_whole_pair, lengths_or_full
 from ..primitives.moments import totals
-from ..rule import Scores
+from ..rule import Scores, metric
 from . import loizou
 
 
@@ -26,8 +26,8 @@ class Distances(NamedTuple):
     """All that the ratings need beside PESQ, one per flattened item."""
 
     ssnr: Scores
-    llr: Tensor
-    wss: Tensor
+    llr: Scores
+    wss: Scores
     muted: Tensor
 
 
@@ -47,7 +47,7 @@ def composite(
         (tensor([5., 5.]), tensor([1., 1.]))
     """
     sample_rate = as_sample_rate(sample_rate)
-    band = pesq_band(sample_rate)
+    band = rated_band(sample_rate)
     batch = as_batch(estimate, reference, lengths)
     pending = begin_pesq(as_whole_pair(estimate, reference, lengths), sample_rate, band, workers)
     try:
@@ -60,30 +60,48 @@ def composite(
     return Composite(rated["csig"].value, rated["cbak"].value, rated["covl"].value, segmental.value)
 
 
-def pesq_band(sample_rate: int) -> Band:
+def rated_band(sample_rate: int) -> Band:
     """The mode of the PESQ inside the ratings."""
     return "wb" if rates.telephone_rate(sample_rate) == 16_000 else "nb"
 
 
-def ssnr(batch: Batch, sample_rate: int) -> Scores:
-    """SSNR alone, which needs neither PESQ nor spectra, per flattened item."""
+@metric
+def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
+    """Loizou's segmental SNR in dB, as in `composite`, without PESQ. There is no gradient."""
+    batch, sample_rate = as_batch(estimate, reference, lengths), as_sample_rate(sample_rate)
     e, r, counts, skipped, _ = _framed(batch, sample_rate)
-    return Scores(_beside(batch, loizou.ssnr(e, r, counts, rates.telephone_rate(sample_rate))), skipped)
+    value = _beside(batch, loizou.ssnr(e, r, counts, rates.telephone_rate(sample_rate)))
+    return Scores(value, skipped).shaped(batch.shape, batch.dtype)
+
+
+@metric
+def llr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
+    """The log-likelihood ratio of linear predictors, as in `composite`. Lower is better; there is no gradient."""
+    batch = as_batch(estimate, reference, lengths)
+    return distances(batch, as_sample_rate(sample_rate)).llr.shaped(batch.shape, batch.dtype)
+
+
+@metric
+def wss(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
+    """The weighted spectral slope distance, as in `composite`. Lower is better; there is no gradient."""
+    batch = as_batch(estimate, reference, lengths)
+    return distances(batch, as_sample_rate(sample_rate)).wss.shaped(batch.shape, batch.dtype)
 
 
 def distances(batch: Batch, sample_rate: int) -> Distances:
     """The frame measures of a batch."""
     e, r, counts, skipped, muted = _framed(batch, sample_rate)
     snr, llr, wss = (_beside(batch, v) for v in loizou.ssnr_llr_wss(e, r, counts, rates.telephone_rate(sample_rate)))
-    return Distances(Scores(snr, skipped), llr, wss, muted)
+    no_frames = llr.isnan() & ~snr.isnan()  # The reference sounds only past its last frame.
+    return Distances(Scores(snr, skipped), Scores(llr, skipped | no_frames), Scores(wss, skipped), muted)
 
 
 def ratings(parts: Distances, lqo: Scores, band: Band) -> dict[str, Scores]:
     """CSIG, CBAK and COVL in the shape of `lqo`, which is the PESQ of mode `band`."""
     pesq = on_scale(lqo, "lqo" if band == "wb" else "raw").shaped((lqo.value.numel(),), lqo.value.dtype)
-    (snr, _), llr, wss, muted = parts
+    (snr, _), (llr, _), (wss, _), muted = parts
     failed = pesq.failed | parts.ssnr.failed
-    skipped = (pesq.skipped | parts.ssnr.skipped | llr.isnan()) & ~failed
+    skipped = (pesq.skipped | parts.llr.skipped) & ~failed
     regressions = {
         "csig": 3.093 - 1.029 * llr + 0.603 * pesq.value - 0.009 * wss,
         "cbak": 1.634 + 0.478 * pesq.value - 0.007 * wss + 0.063 * snr,
@@ -103,7 +121,7 @@ def _framed(batch: Batch, sample_rate: int) -> tuple[Tensor, Tensor, Tensor, Ten
     e, r, lengths = batch.estimate.detach(), batch.reference.detach(), lengths_or_full(batch.estimate, batch.lengths)
     if e.is_mps:  # It has no float64.
         e, r, lengths = e.cpu(), r.cpu(), lengths.cpu()
-    e_energy, r_energy = totals(e, r, lengths)[:, 2:4].unbind(-1)
+    _, _, e_energy, r_energy, _ = totals(e, r, lengths)
     (e, _), (r, lengths) = (rates.convert_rows(signal, lengths, sample_rate) for signal in (e, r))
     counts = loizou.frame_counts(lengths, rates.telephone_rate(sample_rate))
     finite = (e_energy + r_energy).isfinite()

@@ -7,23 +7,23 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from .. import kernels
 from ..convention import (
     PairLengths,
     Signal,
     WholePair,
     as_sample_rate,
     as_whole_pair,
-    item_name,
-    lengths_or_full,
     masked,
 )
-from ..errors import InputError
-from ..primitives.correlation import Lags, correlate
+from ..errors import InputError, item_name
+from ..primitives.correlation import Lags, correlate, correlate_centred
 from ..primitives.moments import totals
 from ..primitives.numerics import divide, kaiser_sinc, widest
 from ..primitives.peaks import centred, overlap_correlation, strongest_lag
 from .alignment import Alignment, shaped, shared_samples, shift
 
+MIN_CORRELATION = 0.5  # Signals that correlate less are not taken for the same recording.
 MIN_OVERLAP = 256  # Fewer shared samples correlate by chance.
 PEAK_REACH = 64  # Lags on either side from which a fractional peak is interpolated.
 PEAK_STEPS = 32  # Points per sample at which it is.
@@ -46,7 +46,7 @@ def find_delay(
     >>> print(find_delay(torch.cat([torch.zeros(128), reference]), reference, 16000))
     lags by 128 samples (8.0 ms), correlation 1.000
     """
-    return _search(as_whole_pair(estimate, reference, lengths), as_sample_rate(sample_rate), max_seconds, fractional)
+    return search(as_whole_pair(estimate, reference, lengths), as_sample_rate(sample_rate), max_seconds, fractional)
 
 
 def align(
@@ -56,7 +56,7 @@ def align(
     *,
     max_seconds: float | None = None,
     fractional: bool = False,
-    min_correlation: float = 0.5,
+    min_correlation: float = MIN_CORRELATION,
     on_mismatch: Literal["raise", "keep"] = "raise",
     lengths: PairLengths = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -70,25 +70,30 @@ def align(
     if not isinstance(min_correlation, (int, float, numbers.Real)) or not min_correlation >= 0:
         raise InputError(f"min_correlation must be a number from 0 on, not {min_correlation!r}.")
     pair = as_whole_pair(estimate, reference, lengths)
-    found = _search(pair, as_sample_rate(sample_rate), max_seconds, fractional)
+    found = search(pair, as_sample_rate(sample_rate), max_seconds, fractional)
     related = found.confident(min_correlation).flatten()
     if on_mismatch == "raise" and not related.all():
         raise _mismatch(found, (~related).nonzero().flatten().tolist(), min_correlation)
     e, r, overlap = shift(pair, torch.where(related, found.delay.flatten(), 0))
-    # A NaN may lie in the part that is cut off, and must still show in the score.
-    poison = (found.correlation.reshape(-1, 1) * 0 + 1).to(e.dtype)
-    return shaped((masked(e * poison, overlap), r, overlap), pair.shape)
+    return shaped((masked(found.poisoned(e), overlap), r, overlap), pair.shape)
 
 
-def _search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractional: bool) -> Alignment:
+def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractional: bool = False) -> Alignment:
+    """`find_delay` of a checked pair."""
     limit = _limit(max_seconds, sample_rate, max(pair.estimate.shape[-1], pair.reference.shape[-1]))
-    e_lengths = lengths_or_full(pair.estimate, pair.estimate_lengths)
-    r_lengths = lengths_or_full(pair.reference, pair.reference_lengths)
-    e, r = _without_mean(pair.estimate, e_lengths, pair.dtype), _without_mean(pair.reference, r_lengths, pair.dtype)
-
+    e_lengths, r_lengths = pair.own_lengths()
+    e, r, means = pair.estimate, pair.reference, None
     margin = PEAK_REACH if fractional else 0
     first, last = -_reach(limit, r.shape[-1]) - margin, _reach(limit, e.shape[-1]) + margin
-    products = correlate(r, e, None, Lags(first, last - first + 1, pair.dtype))[0]
+    lags = Lags(first, last - first + 1, pair.dtype)
+    if e.is_cpu and pair.dtype == torch.float32 and not fractional and kernels.find("correlation.centred", e, r):
+        means = torch.stack([totals(x, x, n).e / n.clamp(min=1) for x, n in ((r, r_lengths), (e, e_lengths))]).float()
+        products = correlate_centred(r, e, r_lengths, e_lengths, means, lags)
+        witness = means.sum(0)
+    else:
+        e, r = _without_mean(e, e_lengths, pair.dtype), _without_mean(r, r_lengths, pair.dtype)
+        products = correlate(r, e, None, lags)[0]
+        witness = products[:, -first]
     least = torch.minimum(e_lengths, r_lengths).clamp(max=MIN_OVERLAP)
     lowest, highest = (least - r_lengths).clamp(min=first + margin), (e_lengths - least).clamp(max=last - margin)
     delay = strongest_lag(products, first, lowest, highest)
@@ -97,11 +102,11 @@ def _search(pair: WholePair, sample_rate: int, max_seconds: float | None, fracti
         delay = (delay + _peak_offset(products, delay - first)).clamp(-limit, limit)
         e, r, overlap = shift(WholePair(e, r, e_lengths, r_lengths, pair.shape), delay)
         sums = totals(e, r, None)
-        correlation = divide(sums[:, 4], sums[:, 2].sqrt() * sums[:, 3].sqrt())
+        correlation = divide(sums.er, sums.ee.sqrt() * sums.rr.sqrt())
     else:
         overlap = shared_samples(pair, delay)
-        correlation = overlap_correlation(e, r, delay, overlap)
-    correlation = correlation.clamp(-1, 1).to(pair.dtype) + 0 * products[:, -first]
+        correlation = overlap_correlation(e, r, delay, overlap, means)
+    correlation = correlation.clamp(-1, 1).to(pair.dtype) + 0 * witness
     return Alignment(*[field.reshape(pair.shape) for field in (delay, correlation, overlap)], sample_rate)  # type: ignore[call-arg, arg-type]
 
 

@@ -51,6 +51,13 @@ class FrameEnergies(NamedTuple):
     audible: Tensor  # Per item: whether the reference holds anything but zeros.
     witness: Tensor  # Per item: non-finite exactly when it is, between or past its frames too.
 
+    def pooled(self, channels: int) -> "FrameEnergies":
+        """The same for items of so many consecutive rows."""
+        if channels == 1:
+            return self
+        e, r, error, exists, audible, witness = (x.unflatten(0, (len(x) // channels, channels)) for x in self)
+        return FrameEnergies(e.sum(1), r.sum(1), error.sum(1), exists.any(1), audible.any(1), witness.sum(1))
+
     def mean(self, values: Tensor, applies: Tensor) -> Scores:
         """The mean of each item's values over the frames that apply; an item with none is skipped."""
         applies = applies & self.exists

@@ -1,12 +1,14 @@
 """STOI (Taal et al. 2011) and ESTOI (Jensen and Taal 2016), as pystoi 0.4.1 computes them."""
 
 import math
+from collections.abc import Callable
 
 import torch
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, masked
 from ..errors import InputError
 from ..kernels.interface import FRAME, HOP, SEGMENT
+from ..opaque import opaque
 from ..primitives.envelopes import speech_envelopes
 from ..primitives.moments import totals
 from ..primitives.resampling import RATE
@@ -27,21 +29,13 @@ def stoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Leng
     >>> stoi(clean, clean, 16000).round(decimals=4), bool((stoi(noisy, clean, 16000) < 1).all())
     (tensor([1., 1.]), True)
     """
-    return _intelligibility(as_batch(estimate, reference, lengths), sample_rate, True, False)[0]
+    return _one(as_batch(estimate, reference, lengths), sample_rate, False)
 
 
 @metric
 def estoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
     """Extended STOI, which also suits modulated noise. It can be slightly negative."""
-    return _intelligibility(as_batch(estimate, reference, lengths), sample_rate, False, True)[0]
-
-
-def stoi_and_estoi(
-    estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None
-) -> tuple[Scores, Scores]:
-    """Both measures from one front end."""
-    classic, extended = _intelligibility(as_batch(estimate, reference, lengths), sample_rate, True, True)
-    return classic, extended
+    return _one(as_batch(estimate, reference, lengths), sample_rate, True)
 
 
 def as_stoi_rate(sample_rate: int) -> int:
@@ -51,20 +45,40 @@ def as_stoi_rate(sample_rate: int) -> int:
     return sample_rate
 
 
-def _intelligibility(batch: Batch, sample_rate: int, classic: bool, extended: bool) -> list[Scores]:
+def least_samples(sample_rate: int) -> int:
+    """The shortest clip that can hold a segment."""
+    return (SEGMENT * HOP + FRAME) * sample_rate // RATE + 1
+
+
+def front_end(batch: Batch, sample_rate: int) -> Callable[[bool, bool], list[Scores]]:
+    """The envelopes that both measures share, as a function that gives STOI, ESTOI or both."""
     e, r, lengths, sample_rate = batch.estimate, batch.reference, batch.lengths, as_stoi_rate(sample_rate)
-    if e.shape[0] == 0 or e.shape[-1] * RATE <= (SEGMENT * HOP + FRAME) * sample_rate:  # No item can hold a segment.
+    if e.shape[0] == 0 or e.shape[-1] < least_samples(sample_rate):
         witness = (masked(e, lengths).to(batch.dtype) + masked(r, lengths)).sum(-1)
         nothing = judge(torch.zeros_like(witness), torch.ones_like(witness, dtype=torch.bool), witness)
-        return [nothing.shaped(batch.shape, batch.dtype)] * (classic + extended)
+        return lambda classic, extended: [nothing.shaped(batch.shape, batch.dtype)] * (classic + extended)
 
     # Neither signal's level matters, so gains bring both to an energy of 1, far from float32's limits. Dropped frames
     # would hide a NaN; in the gains, it reaches the item's score and all of its gradient.
-    sums = totals(e, r, lengths).T
-    gains = (sums[2:4].clamp(min=max(torch.finfo(sums.dtype).tiny, 1e-70)).rsqrt() + 0 * sums[4]).to(batch.dtype)
-    e_bands, r_bands, kept = speech_envelopes(e, r, lengths, gains.contiguous(), sample_rate)
-    values, poison = segment_means(e_bands, r_bands, kept, classic, extended), 0 * gains[0]
+    sums = totals(e, r, lengths)
+    energies = torch.stack([sums.ee, sums.rr]).clamp(min=max(torch.finfo(sums.ee.dtype).tiny, 1e-70))
+    gains = (energies.rsqrt() + 0 * sums.er).to(batch.dtype)
+    e_bands, r_bands, kept = speech_envelopes(e, r, lengths, gains, sample_rate)
+    poison = 0 * gains[0]
     skipped = kept + poison <= SEGMENT
-    values = (values + poison).masked_fill(skipped, math.nan)
-    wanted = [index for index, want in enumerate((classic, extended)) if want]
-    return [Scores(values[index], skipped).shaped(batch.shape, batch.dtype) for index in wanted]
+
+    def measures(classic: bool, extended: bool) -> list[Scores]:
+        values = (segment_means(e_bands, r_bands, kept, classic, extended) + poison).masked_fill(skipped, math.nan)
+        wanted = [index for index, want in enumerate((classic, extended)) if want]
+        return [Scores(values[index], skipped).shaped(batch.shape, batch.dtype) for index in wanted]
+
+    return measures
+
+
+def _one(batch: Batch, sample_rate: int, extended: bool) -> Scores:
+    scores = opaque(_measure, "functional.intelligibility:_measure", batch, as_stoi_rate(sample_rate), extended)
+    return scores.shaped(batch.shape, batch.dtype)
+
+
+def _measure(batch: Batch, sample_rate: int, extended: bool) -> Scores:
+    return front_end(batch, sample_rate)(not extended, extended)[0]

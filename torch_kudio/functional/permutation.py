@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..convention import (
     as_lengths,
     as_rows,
     as_signals,
+    as_source_axis,
     broadcast_axes,
     cut_to_shorter,
     masked,
@@ -24,11 +26,12 @@ from ..convention import (
     shared_tensor,
 )
 from ..errors import InputError
-from ..kernels.interface import Ratio
+from ..foreign import Foreign
+from ..kernels.interface import Match, Ratio
 from ..primitives.assignment import assign
-from ..primitives.moments import totals
-from ..primitives.ratio import best_match, ratio
-from ..rule import Scores, detailed
+from ..primitives.ratio import pair_costs, ratio
+from ..rule import Scores, detailed, is_metric
+from .ratios import fused_form
 
 MAX_SOURCES = 20
 
@@ -52,6 +55,50 @@ class Criterion(NamedTuple):
     unscored_is_best: bool = False  # True of EPS, which has no value for an estimate that mutes nothing.
 
 
+@dataclass(eq=False)
+class Mixtures:
+    """Signals as rows that hold each mixture's sources one after another. Each channel is a mixture of its own."""
+
+    e: Tensor
+    r: Tensor
+    lengths: Tensor | None  # Of the references.
+    shape: tuple[int, ...]  # The leading axes but the sources', which end with the channels'.
+    estimates: int
+    references: int
+    axis: int  # Where the caller has the sources.
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape[len(self.shape) + self.axis + 2 :])
+
+    def unflattened(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The signals as `(mixtures, sources, time)`, and the lengths."""
+        count, time = math.prod(self.shape), self.r.shape[1]
+        each = None if self.lengths is None else self.lengths.reshape(count, self.references)
+        return self.e.reshape(count, self.estimates, time), self.r.reshape(count, self.references, time), each
+
+    def chosen(self, match: Match) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The same, of the matched pairs. A NaN in an estimate that was left over fails its mixture too."""
+        sources, targets, each = self.unflattened()
+        poison = torch.ones_like(match.failed, dtype=self.e.dtype).masked_fill(match.failed, math.nan)[:, None, None]
+        return masked(reorder(sources, match.permutation), each) * poison, targets, each
+
+    def shaped(self, scores: Scores, pooled: bool) -> Scores:
+        """The scores of the pairs, or of the mixtures if `pooled`, in the caller's shape."""
+        value, skipped = scores.shaped(
+            self.shape if pooled else (*self.shape, self.references), result_dtype(self.e, self.r)
+        )
+        if pooled or self.axis == -2:
+            return Scores(value, skipped)
+        return Scores(value.movedim(-1, self.axis + 1), skipped.movedim(-1, self.axis + 1))
+
+    def without_channels(self, field: Tensor) -> Tensor:
+        """A field of a `Match`, once for all channels, in the caller's shape."""
+        return field[:: max(self.channels, 1)].reshape(
+            (*self.shape[: len(self.shape) + self.axis + 2], *field.shape[1:])
+        )
+
+
 def pit(
     metric: Callable[..., Tensor],
     estimate: Signal,
@@ -59,25 +106,30 @@ def pit(
     *,
     lengths: Lengths = None,
     maximize: bool | None = None,
+    source_axis: int = -2,
     **options: Any,
 ) -> PITResult:
     """Score `(..., sources, time)` signals in the order that suits the metric best.
 
-    The package's metrics and losses know their direction. Another callable needs `maximize`, takes
-    `(estimate, reference)`, and `lengths=` if those are given, and returns one value per item. `options` go to the
-    metric. There may be more estimates than references. A silent reference gets NaN and an estimate that is left over.
+    The package's metrics and losses know their direction. Another function needs `maximize`, and returns one value
+    per item of `(items, time)` signals. `options` go to the metric.
+    There may be more estimates than references. A silent reference gets NaN and an estimate that is left over.
     `sa_sdr` pools the sources, and so gives one score per mixture.
+
+    With `source_axis=-3` the signals are `(..., sources, channels, time)`. All channels of a source get one match, and
+    each its own score.
 
     >>> from torch_kudio import si_sdr
     >>> sources = torch.randn(3, 1000)
     >>> pit(si_sdr, sources[[2, 0, 1]], sources).permutation
     tensor([1, 2, 0])
     """
-    scores, permutation = matched(criterion_of(metric, maximize, options), estimate, reference, lengths)
-    return PITResult(scores.value, permutation)
+    mixtures = arranged(estimate, reference, lengths, source_axis)
+    scores, permutation = best_scores(criterion_of(metric, maximize, options), mixtures)
+    return PITResult(scores.value, mixtures.without_channels(permutation))
 
 
-def reorder(estimate: Signal, permutation: Tensor | np.ndarray | Sequence[Any]) -> Tensor:
+def reorder(estimate: Signal, permutation: Tensor | np.ndarray | Sequence[Any], *, source_axis: int = -2) -> Tensor:
     """The estimates of `(..., sources, time)` in the order of their references, as `pit` chose them."""
     if isinstance(permutation, PITResult):
         raise InputError("reorder takes the .permutation of what pit returned, not the whole result.")
@@ -87,6 +139,9 @@ def reorder(estimate: Signal, permutation: Tensor | np.ndarray | Sequence[Any]) 
     if not isinstance(estimate, Tensor):
         estimate = shared_tensor(estimate) if isinstance(estimate, np.ndarray) else torch.as_tensor(estimate)
         estimate = estimate.to(permutation.device)
+    if (axis := as_source_axis(source_axis, estimate.ndim)) != -2:
+        ordered = reorder(estimate.flatten(axis + 1), permutation)
+        return ordered.reshape(*ordered.shape[:-1], *estimate.shape[axis + 1 :])
     if (
         estimate.ndim != permutation.ndim + 1
         or permutation.ndim == 0
@@ -126,73 +181,89 @@ def criterion_of(metric: Callable[..., Tensor], maximize: bool | None, options: 
     if maximize is None:
         if entry is None:
             raise InputError(f"pit cannot tell whether {metric!r} is better high or low: pass maximize=True or False.")
-        maximize = entry.maximize
-    elif entry is not None and entry.pooled and not maximize:
+        maximize = entry.outputs[0].maximize
+    elif entry is not None and entry.axes and not maximize:
         raise InputError(_ONE_DIRECTION)
-    measure = functools.partial(_own_scores if hasattr(metric, "measure") else _foreign_scores, metric, options)
+    if not is_metric(metric):
+        return Criterion(Foreign(metric, options=options).scores, bool(maximize))
+    measure = functools.partial(_own_scores, metric, options)
     if entry is None:
-        return Criterion(measure, maximize)
-    spec = entry.ratio
-    if spec is not None and options:  # Any other option is left to the function to refuse.
-        spec = Ratio(spec.kind, options["zero_mean"]) if list(options) == ["zero_mean"] and spec.kind != "sdi" else None
-    return Criterion(measure, maximize, spec, entry.pooled, entry.name == "eps")
+        return Criterion(measure, bool(maximize))
+    return Criterion(
+        measure, bool(maximize), fused_form(metric, options), entry.axes > 0, entry.outputs[0].absent_is_best
+    )
 
 
-def matched(criterion: Criterion, estimate: Signal, reference: Signal, lengths: Lengths) -> tuple[Scores, Tensor]:
-    """The matched scores and the permutation. A fused ratio with a reduction gives the reduced loss as the value."""
-    e, r = as_signals(estimate, reference)
-    if e.ndim < 2 or not 1 <= r.shape[-2] <= e.shape[-2] <= MAX_SOURCES:
+def leading_shapes(e: Tensor, r: Tensor, axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Each signal's axes before time, broadcast but for the sources."""
+    if e.ndim < 2 or not 1 <= r.shape[axis] <= e.shape[axis] <= MAX_SOURCES:
         raise InputError(
             f"{shapes_of(e, r)} must be (..., sources, time), with at least as many estimates as references "
             f"and at most {MAX_SOURCES}."
         )
-    shape, estimates, references = broadcast_axes(e, r, 2), e.shape[-2], r.shape[-2]
-    rows = as_lengths(lengths, (*shape, references), max(e.shape[-1], r.shape[-1]), e.device)
+    shape = broadcast_axes(e, r, 2) if axis == -2 else broadcast_axes(e.movedim(axis, -2), r.movedim(axis, -2), 2)
+    before, after = shape[: len(shape) + axis + 2], shape[len(shape) + axis + 2 :]
+    return (*before, e.shape[axis], *after), (*before, r.shape[axis], *after)
+
+
+def arranged(estimate: Signal, reference: Signal, lengths: Lengths, source_axis: int) -> Mixtures:
+    """Check signals with sources, and lay them out for the matching."""
+    e, r = as_signals(estimate, reference)
+    axis = as_source_axis(source_axis, e.ndim)
+    shape = leading_shapes(e, r, axis)[1]
+    rows = as_lengths(lengths, shape, max(e.shape[-1], r.shape[-1]), e.device)
     e, r = cut_to_shorter(e, r)
-    e, r, spec = as_rows(e, (*shape, estimates)), as_rows(r, (*shape, references)), criterion.ratio
+    if axis != -2:
+        e, r = e.movedim(axis, -2), r.movedim(axis, -2)
+        rows = None if rows is None else rows.reshape(shape).movedim(axis + 1, -1).flatten()
+    shape, estimates, references = broadcast_axes(e, r, 2), e.shape[-2], r.shape[-2]
+    e, r = as_rows(e, (*shape, estimates)), as_rows(r, (*shape, references))
+    return Mixtures(e, r, rows, shape, estimates, references, axis)
 
+
+def best_order(criterion: Criterion, m: Mixtures) -> Match:
+    """The best estimate for each reference, without gradients. Under a pooled criterion it is that of least error."""
+    spec = Ratio("error") if criterion.pooled else criterion.ratio
+    if spec is None:
+        return _by_pairs(criterion, m)[0]
+    sign = -spec.sign if criterion.maximize and not criterion.pooled else spec.sign
+    cost = Ratio(spec.kind, spec.zero_mean, 1, sign, spec.max_db)
+    return _cheapest(*pair_costs(m.e, m.r, m.lengths, cost, m.estimates, m.references), m)
+
+
+def best_scores(criterion: Criterion, m: Mixtures) -> tuple[Scores, Tensor]:
+    """The matched scores and the permutation. A fused ratio with a reduction gives the reduced loss as the value."""
+    spec = criterion.ratio
     if spec is not None and not criterion.pooled:
-        cost = Ratio(spec.kind, spec.zero_mean, 1, -spec.sign if criterion.maximize else spec.sign, spec.max_db)
-        match = best_match(e, r, rows, cost, estimates, references)
-        scores, permutation = ratio(e, r, rows, spec, match), match.permutation
-        if spec.reduction in ("mean", "sum"):
-            return scores, permutation.reshape(*shape, references)
-    else:
-        scores, permutation = _matched_apart(criterion, e, r, rows, estimates, references)
-    result_shape = shape if criterion.pooled else (*shape, references)
-    return scores.shaped(result_shape, result_dtype(e, r)), permutation.reshape(*shape, references)
+        match = best_order(criterion, m)
+        scores = ratio(m.e, m.r, m.lengths, spec, match)
+        return scores if spec.reduction in ("mean", "sum") else m.shaped(scores, False), match.permutation
+    if criterion.pooled or (torch.is_grad_enabled() and (m.e.requires_grad or m.r.requires_grad)):
+        match = best_order(criterion, m)  # Only the chosen pairs are scored with gradients.
+        return m.shaped(criterion.measure(*m.chosen(match)), criterion.pooled), match.permutation
+    match, pairs = _by_pairs(criterion, m)
+    value, skipped = (field.gather(-1, match.permutation.unsqueeze(-1)).squeeze(-1) for field in pairs)
+    failed = match.failed.unsqueeze(-1)
+    return m.shaped(Scores(value.masked_fill(failed, math.nan), skipped & ~failed), False), match.permutation
 
 
-def _matched_apart(
-    criterion: Criterion, e: Tensor, r: Tensor, lengths: Tensor | None, estimates: int, references: int
-) -> tuple[Scores, Tensor]:
-    """Match without gradients, then score the chosen pairs alone with them."""
-    mixtures, time = r.shape[0] // references, r.shape[1]
-    sources, targets = e.reshape(mixtures, estimates, time), r.reshape(mixtures, references, time)
-    each = None if lengths is None else lengths.reshape(mixtures, references)
-    if criterion.pooled:
-        permutation, failed, _, _ = best_match(e, r, lengths, Ratio("error"), estimates, references)
-    else:
-        with torch.no_grad():
-            pairs = [
-                criterion.measure(
-                    sources, targets[:, j : j + 1].expand_as(sources), None if each is None else each[:, j]
-                )
-                for j in range(references)
-            ]
-        value, skipped = (torch.stack([pair[field] for pair in pairs], 1) for field in (0, 1))
-        permutation, failed = assign(_costs(criterion, value, skipped))
-        value, skipped = (field.gather(-1, permutation.unsqueeze(-1)).squeeze(-1) for field in (value, skipped))
-        skipped = skipped & ~failed.unsqueeze(-1)
-        if not (torch.is_grad_enabled() and (e.requires_grad or r.requires_grad)):
-            return Scores(value.masked_fill(failed.unsqueeze(-1), math.nan), skipped), permutation
+def _by_pairs(criterion: Criterion, m: Mixtures) -> tuple[Match, Scores]:
+    """The best match, and the scores of all pairs as `(mixtures, references, estimates)`."""
+    sources, targets, each = m.unflattened()
+    with torch.no_grad():
+        pairs = [
+            criterion.measure(sources, targets[:, j : j + 1].expand_as(sources), None if each is None else each[:, j])
+            for j in range(m.references)
+        ]
+    value, skipped = (torch.stack([pair[field] for pair in pairs], 1) for field in (0, 1))
+    return _cheapest(_costs(criterion, value, skipped), None, m), Scores(value, skipped)
 
-    # A NaN in an estimate that was left over fails its mixture too.
-    poison = torch.ones_like(failed, dtype=e.dtype).masked_fill(failed, math.nan)[:, None, None]
-    chosen = masked(reorder(sources, permutation), each) * poison
-    if not criterion.pooled:  # Where a foreign formula gives NaN, so does its gradient.
-        chosen, targets = (torch.where(skipped.unsqueeze(-1), x.detach(), x) for x in (chosen, targets))
-    return criterion.measure(chosen, targets, each), permutation
+
+def _cheapest(costs: Tensor, sums: Tensor | None, m: Mixtures) -> Match:
+    if m.channels <= 1:
+        return Match(*assign(costs), m.estimates, sums)
+    order, failed = assign(costs.unflatten(0, (-1, m.channels)).sum(1))
+    return Match(order.repeat_interleave(m.channels, 0), failed.repeat_interleave(m.channels), m.estimates, sums)
 
 
 def _costs(criterion: Criterion, value: Tensor, skipped: Tensor) -> Tensor:
@@ -212,20 +283,3 @@ def _own_scores(
     function: Callable[..., Tensor], options: dict[str, Any], e: Tensor, r: Tensor, lengths: Tensor | None
 ) -> Scores:
     return detailed(function)(e, r, lengths=lengths, **options)
-
-
-def _foreign_scores(
-    function: Callable[..., Tensor], options: dict[str, Any], e: Tensor, r: Tensor, lengths: Tensor | None
-) -> Scores:
-    shape = tuple(e.shape[:-1])
-    rows = as_lengths(lengths, shape, e.shape[-1], e.device)
-    e, r = e.flatten(0, -2), r.flatten(0, -2)
-    value = function(e, r, **options) if rows is None else function(e, r, lengths=rows, **options)
-    if not isinstance(value, Tensor) or value.shape != e.shape[:1]:
-        got = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-        raise InputError(
-            f"For signals of shape {tuple(e.shape)} the metric must return one value per item, but it returned {got}. "
-            "Make it reduce over time and nothing else."
-        )
-    finite = totals(e, r, rows)[:, 4].isfinite()
-    return Scores(torch.where(finite, value, math.nan), value.isnan() & finite).shaped(shape, value.dtype)

@@ -1,5 +1,7 @@
 """The SNR family. Each takes `(..., time)` signals and returns `(...)`; `lengths` counts the samples of each item."""
 
+from typing import Any
+
 from ..convention import Batch, Lengths, Signal, as_batch, shapes_of
 from ..errors import InputError
 from ..kernels.interface import GUARD, Ratio
@@ -68,6 +70,16 @@ def segmental_snr(
     per_frame = decibels((frames.reference + GUARD) / (frames.error + GUARD)).clamp(-10, 35)
     applies = frames.reference > 0 if skip_silence else frames.audible.unsqueeze(-1)
     return frames.mean(per_frame, applies).shaped(batch.shape, batch.dtype)
+
+
+def fused_form(function: object, options: dict[str, Any]) -> Ratio | None:
+    """One of these metrics as a whole-item ratio, which lets PIT get all pairs from one pass."""
+    for own, spec in ((snr, Ratio("snr")), (si_sdr, Ratio("si_sdr", True)), (sdi, Ratio("sdi"))):
+        if function is own and not options:
+            return spec
+        if function is own and own is not sdi and list(options) == ["zero_mean"]:  # Others are left to it to refuse.
+            return Ratio(spec.kind, options["zero_mean"])
+    return None
 
 
 def ratio_of(batch: Batch, spec: Ratio) -> Scores:

@@ -1,7 +1,8 @@
 """PES and EPS (Schulze-Forster et al. 2019): scores for the silent frames on which SDR is undefined.
 
 A frame is silent when it is exactly zero or, given `silence_db`, when its mean power is below that many dB full scale.
-`hop_length` defaults to `frame_length`; `partial_frame` adds a last, shorter frame. Lower is better.
+`hop_length` defaults to `frame_length`; `partial_frame` adds a last, shorter frame. `pool_channels` adds the
+energies over the axis before time, and so gives one score for each stem. Lower is better.
 """
 
 import math
@@ -39,6 +40,7 @@ def pes(
     hop_length: int | None = None,
     silence_db: float | None = None,
     partial_frame: bool = False,
+    pool_channels: bool = False,
     lengths: Lengths = None,
 ) -> Scores:
     """Predicted energy at silence: the estimate's mean energy in dB on the frames where the reference is silent.
@@ -47,8 +49,9 @@ def pes(
     tensor(-20.)
     """
     batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length, partial_frame)
-    frames, silent_reference, _ = _silences(batch, grid, silence_db, True)
-    return frames.mean(_level(frames.estimate), silent_reference).shaped(batch.shape, batch.dtype)
+    frames, silent_reference, _ = _silences(batch, grid, silence_db, True, pool_channels)
+    shape = batch.shape[:-1] if pool_channels else batch.shape
+    return frames.mean(_level(frames.estimate), silent_reference).shaped(shape, batch.dtype)
 
 
 @metric
@@ -61,6 +64,7 @@ def eps(
     silence_db: float | None = None,
     partial_frame: bool = False,
     include_silent_reference: bool = True,
+    pool_channels: bool = False,
     lengths: Lengths = None,
 ) -> Scores:
     """Energy at predicted silence: the reference's mean energy in dB on the frames where the estimate is silent.
@@ -68,8 +72,9 @@ def eps(
     `include_silent_reference=False`, the paper's setting, leaves out frames that are silent on both sides.
     """
     batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length, partial_frame)
-    frames, _, silent_estimate = _silences(batch, grid, silence_db, include_silent_reference)
-    return frames.mean(_level(frames.reference), silent_estimate).shaped(batch.shape, batch.dtype)
+    frames, _, silent_estimate = _silences(batch, grid, silence_db, include_silent_reference, pool_channels)
+    shape = batch.shape[:-1] if pool_channels else batch.shape
+    return frames.mean(_level(frames.reference), silent_estimate).shaped(shape, batch.dtype)
 
 
 def silent_frames(
@@ -128,13 +133,15 @@ def _samples(batch: Batch, grid: Grid, frames: FrameEnergies) -> Tensor:
 
 
 def _silences(
-    batch: Batch, grid: Grid, silence_db: float | None, include_silent_reference: bool
+    batch: Batch, grid: Grid, silence_db: float | None, include_silent_reference: bool, pool: bool = False
 ) -> tuple[FrameEnergies, Tensor, Tensor]:
     """The frames, those that count in PES and those that count in EPS."""
-    frames = frame_energies(batch, grid)
+    rows, channels = frame_energies(batch, grid), max(batch.shape[-1], 1) if pool and batch.shape else 1
+    frames = rows.pooled(channels)
     if silence_db is None:
         reference, estimate = frames.reference == 0, frames.estimate == 0
     else:
-        floor = _samples(batch, grid, frames) * 10 ** (as_level(silence_db, "silence_db") / 10)
+        samples = _samples(batch, grid, rows).unflatten(0, (len(frames.exists), channels)).sum(1)
+        floor = samples * 10 ** (as_level(silence_db, "silence_db") / 10)
         reference, estimate = frames.reference < floor, frames.estimate < floor
     return frames, reference, estimate if include_silent_reference else estimate & ~reference

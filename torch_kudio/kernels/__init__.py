@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 BACKENDS = {"cpu": "cpu", "cuda": "cuda"}  # Device type to subpackage; a backend that does not load is taken out.
 _loaded: dict[tuple[str, str], Any] = {}
+_records: list[set[str]] = []
 _paused = ContextVar("paused", default=False)
 
 
@@ -29,6 +30,16 @@ def paused() -> Iterator[None]:
         yield
     finally:
         _paused.reset(token)
+
+
+@contextmanager
+def recorded() -> Iterator[set[str]]:
+    """Collect the names of the kernels that are chosen, in any thread."""
+    _records.append(names := set[str]())
+    try:
+        yield names
+    finally:
+        _records.pop()
 
 
 def find(name: str, *tensors: Tensor) -> Any:
@@ -57,6 +68,8 @@ def find(name: str, *tensors: Tensor) -> Any:
             _loaded[backend, name] = getattr(offered, attribute) if offered else None
         except Exception as error:
             _disable(name, tensors[0], error)
+    if _records and _loaded[backend, name] is not None:
+        _records[-1].add(name)
     return _loaded[backend, name]
 
 
@@ -86,12 +99,29 @@ def fused(
     kernel = find(name, *tensors)
     if kernel is not None:
         try:
-            if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-                return _Fused.apply((name, kernel, backward, plain, options), *tensors)
-            return kernel(*tensors, *options)[0]
+            return _applied(name, kernel, backward, plain, tensors, options)
         except KernelError as error:
             _disable(name, tensors[0], error)
     return plain(*tensors, *options)
+
+
+def lean(
+    forward: Callable[..., tuple],
+    backward: Callable[..., tuple[Tensor | None, ...]],
+    plain: Callable[..., T],
+    tensors: tuple[Tensor, ...],
+    *options: Any,
+) -> T:
+    """Like `fused`, by a pair of functions in PyTorch that keep less than autograd would, on any device."""
+    if not is_concrete(*tensors) or in_forward_mode():
+        return plain(*tensors, *options)
+    return _applied("", forward, backward, plain, tensors, options)
+
+
+def _applied(name: str, kernel: Any, backward: Any, plain: Any, tensors: tuple[Tensor, ...], options: tuple) -> Any:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _Fused.apply((name, kernel, backward, plain, options), *tensors)
+    return kernel(*tensors, *options)[0]
 
 
 class _Fused(torch.autograd.Function):
@@ -137,6 +167,7 @@ def _disable(name: str, tensor: Tensor, error: Exception) -> None:
 def _warn(subject: str, error: Exception) -> None:
     warn(
         f"{subject} unavailable ({type(error).__name__}: {error}). Plain PyTorch gives the same results, more slowly; "
-        "TORCH_KUDIO_KERNELS=0 selects it without this warning.",
+        "TORCH_KUDIO_KERNELS=0 selects it without this warning, and 'torch-kudio check --rebuild' builds the kernels "
+        "again.",
         KernelWarning,
     )

@@ -20,6 +20,8 @@ CLIP = 1 + 10**0.75
 ZERO_POWER = 1e-30  # A band or row with less power is zero; its inverse root would overflow float32 gradients.
 ZERO_COLUMN = 1e-10  # ESTOI's columns come from unit rows, so less power than this is rounding.
 
+NEWTON_STEPS, NEWTON_TOLERANCE = 100, 1e-3  # For mel-cepstra. What a last step leaves is about its square.
+
 KINDS = ("snr", "si_sdr", "sdi", "error")
 
 
@@ -58,6 +60,28 @@ class Lags(NamedTuple):
     first: int
     size: int
     dtype: torch.dtype
+
+
+class Spectra(NamedTuple):
+    """Short-time spectra of both signals, and which four sums over their bins are wanted.
+
+    With E and R their magnitudes, or `bands` mel bands of those:
+
+    - "magnitudes": (E - R)², R², |ln E - ln R| and |E - R|. The power is at least `floor`, and under the logarithm a
+      magnitude is at least `knee`.
+    - "compressed": the squared errors of the magnitudes and of the complex bins, both raised to the power `knee`
+      after `floor` is added to the power.
+    - "lsd": each frame's root of the sum of ln(R² / (E + floor)² + floor)². Only here are the ends not reflected.
+    """
+
+    kind: Literal["magnitudes", "compressed", "lsd"]
+    n_fft: int
+    hop: int
+    window: int
+    floor: float
+    knee: float = 0.0
+    bands: int = 0
+    sample_rate: int = 0
 
 
 class Polyphase(NamedTuple):

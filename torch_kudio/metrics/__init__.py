@@ -16,5 +16,9 @@ tensor([20., 20., 40.])
 
 from .accumulators import EPS, ESTOI, PES, PESQ, SASDR, SDI, SDR, SISDR, SNR, STOI, SegmentalSNR
 from .base import Accumulator
+from .score import Score
 
-__all__ = ["EPS", "ESTOI", "PES", "PESQ", "SASDR", "SDI", "SDR", "SISDR", "SNR", "STOI", "Accumulator", "SegmentalSNR"]
+__all__ = [
+    "EPS", "ESTOI", "PES", "PESQ", "SASDR", "SDI", "SDR", "SISDR", "SNR", "STOI", "Accumulator", "Score",
+    "SegmentalSNR",
+]  # fmt: skip

@@ -4,17 +4,14 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from ..callbacks import pesq, pesq_label
 from ..callbacks.pool import worker_count
-from ..convention import PairLengths, Signal, as_sample_rate, positive_int
+from ..convention import as_sample_rate, positive_int
 from ..functional.bss import MAX_UNKNOWNS
 from ..functional.frames import grid_for
 from ..functional.intelligibility import as_stoi_rate
 from ..functional.silence import as_level
-from ..rule import Scores, detailed
-from ..scoring import resolve
+from ..scoring import try_out
 from .base import Accumulator, MetricOptions
-from .inputs import best_match
 
 
 class SNR(Accumulator):
@@ -47,11 +44,6 @@ class SISDR(Accumulator):
         **kwargs: Unpack[MetricOptions],
     ) -> None:
         super().__init__({"zero_mean": bool(zero_mean)}, improvement, permute, kwargs)
-
-    def _measure_matched(self, estimate: Signal, reference: Signal, lengths: PairLengths) -> Scores:
-        if self._options["zero_mean"]:  # The match has these scores already.
-            return best_match(estimate, reference, lengths)[0]
-        return super()._measure_matched(estimate, reference, lengths)
 
 
 class SASDR(Accumulator):
@@ -196,15 +188,10 @@ class PESQ(Accumulator):
         **kwargs: Unpack[MetricOptions],
     ) -> None:
         sample_rate = as_sample_rate(sample_rate)
-        # Options that cannot run should stop the program now, not at the end of the first epoch.
-        pesq_label(sample_rate, mode, scale)
         worker_count(workers)
-        resolve("pesq", sample_rate=sample_rate)
         super().__init__({"sample_rate": sample_rate, "mode": mode, "scale": scale}, improvement, permute, kwargs)
         self._workers = workers
-
-    def _measure(self, estimate: Signal, reference: Signal, lengths: PairLengths) -> Scores:
-        return detailed(pesq)(estimate, reference, lengths=lengths, workers=self._workers, **self._options)
+        try_out([self._measure()], sample_rate)
 
 
 def _framing(length: int, hop: int | None, silence_db: float | None, partial_frame: bool) -> dict[str, Any]:

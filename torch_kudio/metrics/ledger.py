@@ -26,6 +26,7 @@ FORMAT = 1
 COLUMNS = 6
 BITS, WIDTH, SKIPPED, ID_KIND, ID, POSITION = range(COLUMNS)
 NO_ID, INTEGER_ID, TEXT_ID = range(3)
+_WIDTHS = 256  # What WIDTH holds beyond this is a tag, which tells the outputs of one accumulator apart.
 
 
 class Tally(NamedTuple):
@@ -33,11 +34,6 @@ class Tally(NamedTuple):
 
     scores: Scores
     conflicts: int  # Clips that were dropped, though their id had first come with another score.
-
-    def mean(self) -> Tensor:
-        """The mean of the items that were not skipped, summed in float64. NaN if there is none."""
-        value, skipped = self.scores
-        return value[~skipped].double().mean().to(value.dtype)
 
     def counts(self) -> dict[str, int]:
         """How many items were scored, were skipped and have failed."""
@@ -48,7 +44,8 @@ class Tally(NamedTuple):
         """A clause on the skipped and failed items, empty if there are none."""
         counts, total = self.counts(), len(self.scores.value)
         clauses = {
-            "skipped": "skipped and left out of the mean (a silent or too short reference, or nothing to measure)",
+            "skipped": "skipped and left out of the mean, in which each source or channel counts once (a silent or too "
+            "short reference, or nothing to measure)",
             "failed": "failed, so the mean is NaN (NaN or inf in a signal, or a scorer that crashed)",
         }
         return "; ".join(f"{counts[kind]} of {total} items {text}" for kind, text in clauses.items() if counts[kind])
@@ -86,13 +83,26 @@ def blank_rows(ids: Ids, shape: tuple[int, ...], device: torch.device) -> Tensor
     return placed
 
 
-def filled(blank: Tensor, scores: Scores) -> Tensor:
+def own_copy(ids: Ids) -> Ids:
+    """Ids that stay as they are if the caller reuses its own."""
+    return ids.clone() if isinstance(ids, Tensor) else None if ids is None else np.array(ids, dtype=object)
+
+
+def names_of(ids: Ids, shape: tuple[int, ...], first: int, step: int) -> list[str]:
+    """The ids of a batch as text or, without any, a number for each entry of its first axis."""
+    if ids is None:
+        return [str(first + step * index) for index in range(math.prod(shape[:1]))]
+    entries = ids.flatten().tolist() if isinstance(ids, Tensor) else np.array(ids, dtype=object).flat
+    return [os.fsdecode(x) if isinstance(x, (str, bytes, os.PathLike)) else str(int(x)) for x in entries]
+
+
+def filled(blank: Tensor, scores: Scores, tag: int = 0) -> Tensor:
     """A copy of `blank_rows` that holds the scores. Nothing is read back from the device."""
     value = scores.value.detach().reshape(-1)
     double = value.dtype == torch.float64
     rows = blank.clone()
     rows[:, BITS] = value.view(torch.int64 if double else torch.int32)
-    rows[:, WIDTH].fill_(64 if double else 32)
+    rows[:, WIDTH].fill_(tag * _WIDTHS + (64 if double else 32))
     rows[:, SKIPPED] = scores.skipped.reshape(-1)
     return rows
 
@@ -121,6 +131,21 @@ def interleaved(ranks: Sequence[Tensor]) -> Tensor:
     return joined(ranks)[turn.argsort(stable=True)]
 
 
+def tag_of(name: str) -> int:
+    """The number that marks an output's rows."""
+    return _key(name)[1] % 2**48
+
+
+def tagged(rows: Tensor, tag: int) -> Tensor:
+    """The rows of one output."""
+    return rows[rows[:, WIDTH] // _WIDTHS == tag]
+
+
+def tags_in(ranks: Sequence[Tensor]) -> list[int]:
+    """The tags that some rows have, or else that of an accumulator with one output."""
+    return (joined(ranks)[:, WIDTH] // _WIDTHS).unique().tolist() or [0]
+
+
 def from_all_ranks(local: Any, group: Any = None) -> list[Any]:
     """Each rank's `local`, whose tensors are on the CPU. It works on every backend, whatever a rank holds."""
     gathered = [None] * torch.distributed.get_world_size(group)
@@ -133,7 +158,7 @@ def tally(chunks: Sequence[Tensor]) -> Tally:
     """Read the rows back, keeping the first of those that share an id and a position."""
     rows = joined(chunks).numpy()
     value = rows[:, BITS].astype(np.int32).view(np.float32)
-    double = rows[:, WIDTH] == 64
+    double = rows[:, WIDTH] % _WIDTHS == 64
     if double.any():
         value = np.where(double, 0, value).astype(np.float64)
         value[double] = rows[double, BITS].view(np.float64)

@@ -12,6 +12,7 @@ from .numerics import fft_size
 # Samples transformed at once: what a cache holds, or what fills a GPU.
 CPU_BUDGET, DEVICE_BUDGET = 2**19, 2**23
 CPU_FUSED_LAGS, DEVICE_FUSED_LAGS = 2**20, 2**13  # Past these, the plain version's large FFTs are the faster way.
+_LONG_BLOCK = 2**14
 
 
 def correlate(x: Tensor, y: Tensor, lengths: Tensor | None, lags: Lags, *, with_auto: bool = False) -> Tensor:
@@ -22,6 +23,54 @@ def correlate(x: Tensor, y: Tensor, lengths: Tensor | None, lags: Lags, *, with_
     if lags.size > (CPU_FUSED_LAGS if x.is_cpu else DEVICE_FUSED_LAGS):
         return _correlate(x, y, lengths, lags, with_auto)
     return kernels.fused("correlation.correlate", _correlate, (x, y), lengths, lags, with_auto, backward=_backward)
+
+
+def correlate_centred(x: Tensor, y: Tensor, x_lengths: Tensor, y_lengths: Tensor, means: Tensor, lags: Lags) -> Tensor:
+    """`correlate` on the host of rows less their `means`, as `(items, lags)`. No copy is made, nor a gradient."""
+    if lags.size <= CPU_FUSED_LAGS:
+        return kernels.run("correlation.centred", _centred, (x, y), x_lengths, y_lengths, means, lags)
+    rows = zip(x.detach(), y.detach(), x_lengths.tolist(), y_lengths.tolist(), means.unbind(1), strict=True)
+    parts = [_all_lags(a[:m], b[:n], own, lags).unsqueeze(0) for a, b, m, n, own in rows]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _centred(x: Tensor, y: Tensor, x_lengths: Tensor, y_lengths: Tensor, means: Tensor, lags: Lags) -> Tensor:
+    a, b = masked(x - means[0].unsqueeze(-1), x_lengths), masked(y - means[1].unsqueeze(-1), y_lengths)
+    return _correlate(a, b, None, lags, False)[0]
+
+
+def _all_lags(x: Tensor, y: Tensor, means: Tensor, lags: Lags) -> Tensor:
+    """Of one long pair, in place in a buffer twice the size of both.
+
+    It holds the spectra of x's blocks and of y's windows of two blocks. In each bin the two are correlated along the
+    blocks, which gives the spectrum of each block of lags.
+    """
+    size = _LONG_BLOCK
+    before, after = -(-max(len(x), -lags.first) // size), -(-max(len(y), lags.first + lags.size) // size)
+    spectra, step = (
+        torch.empty(before + after + 1, size + 1, dtype=lags.dtype.to_complex(), device="cpu"),
+        CPU_BUDGET // size,
+    )
+
+    def excerpt(side: int, first: int, blocks: int) -> Tensor:
+        piece = (x, y)[side][max(first, 0) * size : (first + blocks) * size].to(lags.dtype) - means[side]
+        return pad(piece, (-min(first, 0) * size, (blocks + min(first, 0)) * size - len(piece)))
+
+    for first in range(0, before, step):
+        out = spectra[first : min(first + step, before)]
+        out[:] = torch.fft.rfft(excerpt(0, first, len(out)).unflatten(0, (-1, size)), 2 * size)
+    for first in range(0, after + 1, step):
+        out = spectra[before + first : before + first + step]
+        out[:] = torch.fft.rfft(excerpt(1, first - 1, len(out) + 1).unfold(0, 2 * size, size))
+    circle = fft_size(len(spectra))
+    for bins in spectra.split(max(CPU_BUDGET // circle, 16), 1):
+        a, b = bins[:before].T.flip(-1).conj(), bins[before:].T
+        bins[:-1] = torch.fft.ifft(torch.fft.fft(a, circle).mul_(torch.fft.fft(b, circle)))[:, : len(bins) - 1].T
+    products = torch.view_as_real(spectra).flatten()  # Each block of lags goes to room that has been read.
+    for first in range(0, before + after, step):
+        blocks = torch.fft.irfft(spectra[first : min(first + step, before + after)])[:, :size]
+        products[first * size : (first + len(blocks)) * size].view_as(blocks).copy_(blocks)
+    return products[before * size + lags.first :][: lags.size]
 
 
 def _correlate(x: Tensor, y: Tensor, lengths: Tensor | None, lags: Lags, with_auto: bool) -> Tensor:

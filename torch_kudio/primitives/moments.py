@@ -24,6 +24,16 @@ class Moments(NamedTuple):
     witness: Tensor  # Non-finite exactly when the item is.
 
 
+class Totals(NamedTuple):
+    """The sums of e, r, e², r² and e·r. The last is non-finite exactly when the item is."""
+
+    e: Tensor
+    r: Tensor
+    ee: Tensor
+    rr: Tensor
+    er: Tensor
+
+
 def moments(e: Tensor, r: Tensor, lengths: Tensor | None, *, zero_mean: bool, project: bool) -> Moments:
     """The moments of each row. The error is e - r, or with `project` what the best multiple of r leaves of e."""
     count = lengths_or_full(e, lengths).clamp(min=1)
@@ -31,13 +41,13 @@ def moments(e: Tensor, r: Tensor, lengths: Tensor | None, *, zero_mean: bool, pr
     ee, rr = (e * e).sum(-1), (r * r).sum(-1)
     if e.dtype == torch.float64:
         sums = (e.sum(-1), r.sum(-1), count) if zero_mean else None
-        return _from_sums(ee, rr, (e * r).sum(-1), sums, project)
+        return from_sums(ee, rr, (e * r).sum(-1), sums, project)
 
     # float32 cannot find a small error as a difference of large sums, so the error signal is formed.
     witness = ee + rr
     if zero_mean:
         e, r = (masked(x - (x.sum(-1) / count).unsqueeze(-1), lengths) for x in (e, r))
-        ee, rr = _above_rounding((e * e).sum(-1), ee), _above_rounding((r * r).sum(-1), rr)
+        ee, rr = above_rounding((e * e).sum(-1), ee), above_rounding((r * r).sum(-1), rr)
     er = (e * r).sum(-1)
     error = e - divide(er, rr).unsqueeze(-1) * r if project else e - r
     return Moments(ee, rr, er, torch.where(project & (ee == 0), 0, (error * error).sum(-1)), witness)
@@ -64,9 +74,9 @@ def pairwise_moments(e: Tensor, r: Tensor, lengths: Tensor | None, *, zero_mean:
     return Moments(*fields)
 
 
-def totals(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
-    """The sums of e, r, e², r² and e·r in each row as `(items, 5)`, without gradient."""
-    return kernels.run("moments.totals", _totals, (e, r), lengths)
+def totals(e: Tensor, r: Tensor, lengths: Tensor | None) -> Totals:
+    """The sums over each row, without gradient."""
+    return Totals(*kernels.run("moments.totals", _totals, (e, r), lengths).unbind(-1))
 
 
 def tile_energies(e: Tensor, r: Tensor, lengths: Tensor | None, hop: int, cut: int) -> Tensor:
@@ -75,6 +85,11 @@ def tile_energies(e: Tensor, r: Tensor, lengths: Tensor | None, hop: int, cut: i
     A `cut` above zero splits each hop there into two pieces. Any frame on the hop grid is then a sum of pieces.
     """
     return kernels.fused("tiles.energies", _tile_energies, (e, r), lengths, hop, cut)
+
+
+def energies(e: Tensor, r: Tensor, lengths: Tensor | None) -> tuple[Tensor, ...]:
+    """|e|², |r|² and |e - r|² of each row."""
+    return tile_energies(e, r, lengths, min(16384, e.shape[-1] + 1), 0).sum((-2, -1)).unbind()
 
 
 def _totals(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
@@ -101,16 +116,17 @@ def _tiles(e: Tensor, r: Tensor, lengths: Tensor | None, hop: int, cut: int) -> 
     return torch.stack([torch.stack([(p * p).sum(-1) for p in x.split(pieces, -1)], -1) for x in (e, r, e - r)])
 
 
-def _from_sums(ee: Tensor, rr: Tensor, er: Tensor, sums: tuple[Tensor, ...] | None, project: bool) -> Moments:
+def from_sums(ee: Tensor, rr: Tensor, er: Tensor, sums: tuple | None, project: bool) -> Moments:
+    """The moments from float64 sums of products and, to remove the means, `sums`: those of e and r, and the count."""
     witness = ee + rr
     if sums is not None:
         e, r, count = sums
-        ee, rr = _above_rounding(ee - e * e / count, ee), _above_rounding(rr - r * r / count, rr)
+        ee, rr = above_rounding(ee - e * e / count, ee), above_rounding(rr - r * r / count, rr)
         er = er - e * r / count
     error = ee - divide(er, rr) * er if project else ee - 2 * er + rr
     return Moments(ee, rr, er, error.clamp(min=0), witness)
 
 
-def _above_rounding(centred: Tensor, raw: Tensor) -> Tensor:
+def above_rounding(centred: Tensor, raw: Tensor) -> Tensor:
     """A constant signal is silent once its mean is gone, whatever rounding leaves of it."""
     return torch.where(centred > GUARD * raw, centred, 0)

@@ -24,6 +24,12 @@ def divide(numerator: Tensor, denominator: Tensor) -> Tensor:
     return torch.where(zero, 0, numerator / torch.where(zero, 1, denominator))
 
 
+def root(power: Tensor) -> Tensor:
+    """The square root, with a zero gradient at zero."""
+    zero = power == 0
+    return torch.where(zero, 0, torch.where(zero, 1, power).sqrt())
+
+
 def decibels(power: Tensor) -> Tensor:
     """A power or power ratio in dB."""
     return DECIBEL * power.log()

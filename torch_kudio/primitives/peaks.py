@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .. import kernels
 from ..convention import masked, within
-from .moments import totals
+from .moments import above_rounding, totals
 from .numerics import divide, widest
 
 TIES = {torch.float32: 1e-6, torch.float64: 1e-13}  # Peaks this close differ by the FFT's rounding alone.
@@ -24,9 +24,16 @@ def strongest_lag(products: Tensor, first: int, lowest: Tensor, highest: Tensor)
     return kernels.run("peaks.strongest_lag", _strongest_lag, (products,), first, lowest, highest, TIES[products.dtype])
 
 
-def overlap_correlation(e: Tensor, r: Tensor, delay: Tensor, overlap: Tensor) -> Tensor:
-    """The normalised product of the `overlap` samples that the rows share at `delay`; 0 where either is silent."""
-    ee, rr, er = kernels.run("peaks.overlap_sums", _overlap_sums, (e, r), delay, overlap).unbind(-1)
+def overlap_correlation(e: Tensor, r: Tensor, delay: Tensor, overlap: Tensor, means: Tensor | None = None) -> Tensor:
+    """The normalised product of the `overlap` samples that the rows share at `delay`; 0 where either is silent.
+
+    Any `means`, those of r and then those of e, are taken out first.
+    """
+    se, sr, ee, rr, er = kernels.run("peaks.overlap_sums", _overlap_sums, (e, r), delay, overlap).unbind(-1)
+    if means is not None:
+        b, a = means.double().unbind()
+        ee, rr = (above_rounding(xx - m * (2 * sx - m * overlap), xx) for xx, sx, m in ((ee, se, a), (rr, sr, b)))
+        er = er - a * sr - b * se + a * b * overlap
     return divide(er, ee.sqrt() * rr.sqrt())
 
 
@@ -48,4 +55,4 @@ def _overlap_sums(e: Tensor, r: Tensor, delay: Tensor, overlap: Tensor) -> Tenso
     index = torch.arange(size, device=e.device) * within(overlap, size)
     e = e.gather(-1, (index + delay.clamp(min=0).unsqueeze(-1)).clamp(max=e.shape[-1] - 1))
     r = r.gather(-1, (index - delay.clamp(max=0).unsqueeze(-1)).clamp(max=r.shape[-1] - 1))
-    return totals(e, r, overlap)[:, 2:]
+    return torch.stack(list(totals(e, r, overlap)), -1)

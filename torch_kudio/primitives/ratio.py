@@ -9,7 +9,6 @@ from .. import kernels
 from ..convention import result_dtype
 from ..kernels.interface import GUARD, Match, Ratio
 from ..rule import Scores, judge
-from .assignment import assign
 from .moments import Moments, moments, pairwise_moments
 from .numerics import decibels, divide, share_in_decibels, soft_cap
 
@@ -19,14 +18,19 @@ def ratio(e: Tensor, r: Tensor, lengths: Tensor | None, spec: Ratio, match: Matc
     return Scores(*kernels.fused("moments.ratio", _ratio, (e, r), lengths, spec, match))
 
 
-def best_match(e: Tensor, r: Tensor, lengths: Tensor | None, spec: Ratio, estimates: int, references: int) -> Match:
-    """The assignment that minimises the formula, for rows that hold each mixture's sources one after another."""
+def pair_costs(
+    e: Tensor, r: Tensor, lengths: Tensor | None, spec: Ratio, estimates: int, references: int
+) -> tuple[Tensor, Tensor | None]:
+    """The formula as `(mixtures, references, estimates)`, for rows that hold each mixture's sources one after another.
+
+    With it come the kernel's sums, for a `Match`.
+    """
     spec = Ratio(spec.kind, spec.zero_mean, 1, spec.sign, spec.max_db, "none")
-    costs, sums = kernels.run("moments.pair_costs", _pair_costs, (e, r), lengths, spec, estimates, references)
-    return Match(*assign(costs), estimates, sums)
+    return kernels.run("moments.pair_costs", _pair_costs, (e, r), lengths, spec, estimates, references)
 
 
-def _formula(m: Moments, spec: Ratio) -> Scores:
+def formula(m: Moments, spec: Ratio) -> Scores:
+    """The ratio that some moments give."""
     silent = m.rr == 0
     if spec.kind == "si_sdr":
         value = share_in_decibels(torch.where(m.ee == 0, 0, divide(m.er, m.rr) * m.er), m.error)
@@ -50,7 +54,7 @@ def _ratio(e: Tensor, r: Tensor, lengths: Tensor | None, spec: Ratio, match: Mat
         m = Moments(m.ee, m.rr, m.er, m.error, m.witness * poison)
     if spec.pool > 1:
         m = Moments(*[field.reshape(-1, spec.pool).sum(-1) for field in m])
-    scores = _formula(m, spec)
+    scores = formula(m, spec)
     value = scores.value if spec.reduction is None else scores.reduce(spec.reduction)
     return value.to(result_dtype(e, r)), scores.skipped
 
@@ -66,4 +70,4 @@ def _pair_costs(
         zero_mean=spec.zero_mean,
         project=spec.kind == "si_sdr",
     )
-    return _formula(m, spec).reduce("none"), None
+    return formula(m, spec).reduce("none"), None

@@ -13,9 +13,8 @@ def solve(column: Tensor, rhs: Tensor) -> Tensor:
     return kernels.fused("levinson.solve", _solve, (column, rhs), backward=_solve_backward)
 
 
-def cholesky_solve(matrix: Tensor, rhs: Tensor) -> Tensor:
-    """Solve positive definite systems without the error check that would wait for the device."""
-    lower = torch.linalg.cholesky_ex(matrix).L
+def substitute(lower: Tensor, rhs: Tensor) -> Tensor:
+    """Solve systems given their Cholesky factors, without the error check that would wait for the device."""
     return torch.linalg.solve_triangular(lower.mT, torch.linalg.solve_triangular(lower, rhs, upper=False), upper=True)
 
 
@@ -23,7 +22,7 @@ def _solve(column: Tensor, rhs: Tensor) -> Tensor:
     index = torch.arange(column.shape[-1], device=column.device)
     lag, step = (index - index.unsqueeze(-1)).abs(), max(MATRIX_BUDGET // column.shape[-1] ** 2, 1)
     parts = zip(column.split(step), rhs.split(step), strict=True)
-    return torch.cat([cholesky_solve(c[:, lag], b.unsqueeze(-1)).squeeze(-1) for c, b in parts])
+    return torch.cat([substitute(torch.linalg.cholesky_ex(c[:, lag]).L, b.unsqueeze(-1)).squeeze(-1) for c, b in parts])
 
 
 def _solve_backward(

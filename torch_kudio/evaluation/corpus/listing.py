@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...errors import InputError
+from ..spreadsheet import column_key, read_text
 from ..text import natural
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Files: TypeAlias = PathLike | Iterable[PathLike] | Mapping[str, PathLike]
+Files: TypeAlias = PathLike | Iterable[Any] | Mapping[str, Any]  # The entries are paths, arrays or tensors.
 Listing: TypeAlias = list[tuple[str, str]]  # (name, path)
 
 # What libsndfile reads, less .mat and .htk, which in a corpus hold features.
@@ -25,12 +26,27 @@ MEDIA_SUFFIXES = frozenset({
     ".tak", ".tta", ".weba", ".webm", ".wma", ".wv",
 })  # fmt: skip
 MANIFEST_SUFFIXES = (".csv", ".tsv")
+REFERENCE_COLUMNS = ("reference", "clean", "ref", "target", "source_1_path")  # The last is LibriMix's.
+_LIST_SUFFIXES = (".scp", ".txt", ".lst", ".list")
+
+
+class Held(str):
+    """Stands where a path would, for audio that is in memory."""
+
+    signal: Any
+    rate: int
+
+    def __new__(cls, name: str, signal: Any, rate: int) -> "Held":
+        held = super().__new__(cls, f"the array {name}")
+        held.signal, held.rate = signal, rate
+        return held
 
 
 def kind_of(files: Files) -> str:
-    """One of folder, scp, manifest, file, mapping and list."""
+    """One of folder, scp, manifest, file, mapping, list, and arrays, which is a list that has no names."""
     if not isinstance(files, (str, os.PathLike)):
-        return "mapping" if isinstance(files, Mapping) else "list"
+        unnamed = is_array(files) or (isinstance(files, Sequence) and any(map(is_array, files)))
+        return "mapping" if isinstance(files, Mapping) else "arrays" if unnamed else "list"
     if os.path.isdir(files):
         return "folder"
     if not os.path.exists(files):
@@ -38,17 +54,23 @@ def kind_of(files: Files) -> str:
     suffix = Path(files).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{os.fspath(files)} is a workbook. Save the manifest as CSV UTF-8.")
+    if suffix in _LIST_SUFFIXES and suffix != ".scp":  # A spreadsheet saves tab-separated text under such a name too.
+        first = re.split("[,;\t]", read_text(os.fspath(files)).lstrip().partition("\n")[0])
+        return "manifest" if any(column_key(cell.strip('"')) in REFERENCE_COLUMNS for cell in first) else "scp"
     return "scp" if suffix == ".scp" else "manifest" if suffix in MANIFEST_SUFFIXES else "file"
 
 
-def list_files(files: Files) -> Listing:
-    """The files with their names, which have no extension."""
+def list_files(files: Files, sample_rate: int | None = None) -> Listing:
+    """The files with their names, which have no extension. Arrays in a list go by their positions."""
     kind = kind_of(files)
     if isinstance(files, Mapping):
-        return [(str(name), _path(path)) for name, path in files.items()]
+        return list(_entries(files, "", sample_rate))
     if not isinstance(files, (str, os.PathLike)):
-        paths = [_path(path) for path in (files if isinstance(files, Iterable) else [files])]
-        return list(zip(names_of(paths), paths, strict=True))
+        entries = (
+            files if isinstance(files, Iterable) and getattr(files, "ndim", 2) + (kind != "arrays") > 1 else [files]
+        )
+        paths = [_path(str(index), entry, sample_rate) for index, entry in enumerate(entries)]
+        return list(zip(map(str, range(len(paths))) if kind == "arrays" else names_of(paths), paths, strict=True))
     path = os.fspath(files)
     if kind == "manifest":
         raise InputError(f"{path} is a manifest, which names the references too. Give it first, in their place.")
@@ -76,23 +98,34 @@ def names_of(paths: list[str]) -> list[str]:
     return [os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, "/") for path in whole]
 
 
-def read_text(path: str) -> str:
-    """A list or manifest as text, with plain line ends."""
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8).") from error
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save it as UTF-8.")
-    return text
+def local_path(path: str, folder: str = "") -> str:
+    """A path from a list, which may have been written on Windows."""
+    given = os.path.join(folder, path)
+    return os.path.join(folder, path.replace("\\", "/")) if "\\" in path and not os.path.exists(given) else given
 
 
-def _path(path: object) -> str:
-    if not isinstance(path, (str, os.PathLike)):
-        raise InputError(f"Expected the path of an audio file, not {type(path).__name__}. For arrays, use score().")
-    return os.fspath(path)
+def is_array(value: object) -> bool:
+    """Whether it is a tensor or a NumPy array, told without importing either."""
+    return hasattr(value, "ndim") and hasattr(value, "dtype") and not hasattr(value, "iloc")
+
+
+def _path(name: str, value: Any, sample_rate: int | None) -> str:
+    if is_array(value):
+        if sample_rate is None:
+            raise InputError("Arrays and tensors need sample_rate=.")
+        return Held(name, value, sample_rate)
+    if not isinstance(value, (str, os.PathLike)):
+        raise InputError(f"Expected the path of an audio file, an array or a tensor, not {type(value).__name__}.")
+    return os.fspath(value)
+
+
+def _entries(files: Mapping[Any, Any], prefix: str, sample_rate: int | None) -> Iterator[tuple[str, str]]:
+    """A dict within a dict stands for a subfolder."""
+    for key, value in files.items():
+        if isinstance(value, Mapping):
+            yield from _entries(value, f"{prefix}{key}/", sample_rate)
+        else:
+            yield f"{prefix}{key}", _path(f"{prefix}{key}", value, sample_rate)
 
 
 def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, str]]:
@@ -128,5 +161,5 @@ def _read_scp(path: str) -> Listing:
             raise InputError(f"{where} is a piped command, and commands are never run. List the audio files' paths.")
         if re.search(r"\.ark:\d+", file):
             raise InputError(f"{where} points into a Kaldi archive. Extract the audio and list the files' paths.")
-        listing.append((name, file))
+        listing.append((name, local_path(file)))
     return listing

@@ -1,7 +1,5 @@
 """CSV manifests: a row for each reference, with its estimates and whatever describes it."""
 
-import csv
-import io
 import os
 import re
 import unicodedata
@@ -9,17 +7,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ...errors import InputError
+from ..spreadsheet import column_key, read_sheet, read_text
 from ..text import listed
-from .listing import names_of, read_text
+from .listing import REFERENCE_COLUMNS, local_path, names_of
 
-REFERENCE_COLUMNS = ("reference", "clean", "ref", "target")
-BASELINE_COLUMNS = ("baseline", "noisy", "mixture")
+BASELINE_COLUMNS = ("baseline", "noisy", "mixture", "mixture_path")
 _ESTIMATE_COLUMN = re.compile(r"(?:estimate|enhanced)(?:[_ :-]+(.+))?", re.IGNORECASE)
-
-
-def column_key(heading: str) -> str:
-    """A heading without the letter case and spacing that do not tell columns apart."""
-    return "_".join(heading.casefold().split())
 
 
 @dataclass(frozen=True)
@@ -31,9 +24,21 @@ class Manifest:
     rows: dict[int, dict[str, str]]
 
     @property
-    def reference_column(self) -> str:
-        """The column of reference files."""
-        return next(name for name in REFERENCE_COLUMNS if name in self.headings)
+    def reference_column(self) -> str | None:
+        """The column of reference files, if there is one."""
+        return next((name for name in REFERENCE_COLUMNS if name in self.headings), None)
+
+    @property
+    def source_columns(self) -> list[str]:
+        """The columns `source_1_path`, `source_2_path`, ... of LibriMix's metadata."""
+        return [name for name in (f"source_{number}_path" for number in range(1, 21)) if name in self.headings]
+
+    @property
+    def id_column(self) -> str | None:
+        """The column that names the rows, if there is one."""
+        return next(
+            (name for name in ("id", *["mixture_id"] * bool(self.source_columns)) if name in self.headings), None
+        )
 
     @property
     def baseline_column(self) -> str | None:
@@ -51,7 +56,7 @@ class Manifest:
     def paths(self, column: str) -> list[str]:
         """A column's paths, which start from the manifest's folder. An empty cell stays empty."""
         folder = os.path.dirname(self.path)
-        return [row[column] and os.path.join(folder, row[column]) for row in self.rows.values()]
+        return [row[column] and local_path(row[column], folder) for row in self.rows.values()]
 
     def labels(self, columns: list[str]) -> list[dict[str, str]]:
         """Each row's values in some columns. Values that look the same, whatever their spaces, are made the same."""
@@ -62,7 +67,7 @@ class Manifest:
 
     def ids(self, file_columns: list[str]) -> list[str]:
         """The `id` column, or else the names in the first of `file_columns` that tells all rows apart."""
-        if "id" not in self.headings:
+        if (key := self.id_column) is None:
             for column in file_columns:
                 paths = self.paths(column)
                 if all(paths) and len(set(names := names_of(paths))) == len(paths):
@@ -70,22 +75,27 @@ class Manifest:
             raise InputError(f"{self.path}: rows repeat the same files. Remove the repeats, or add an id column.")
         lines: dict[str, int] = {}
         for line, row in self.rows.items():
-            if not row["id"]:
+            if not row[key]:
                 raise InputError(f"{self.path}, line {line}: the id is empty.")
-            if lines.setdefault(row["id"], line) != line:
-                raise InputError(f"{self.path}: lines {lines[row['id']]} and {line} have the same id, {row['id']!r}.")
+            if lines.setdefault(row[key], line) != line:
+                raise InputError(f"{self.path}: lines {lines[row[key]]} and {line} have the same id, {row[key]!r}.")
         return list(lines)
 
 
-def read_manifest(path: str) -> Manifest:
-    """Read a manifest. Its header is the first row with a reference column; rows above it are a title."""
-    text = read_text(path)
-    tables = {delimiter: _table(text, delimiter, path) for delimiter in ",;\t|"}
-    delimiter, table = max(tables.items(), key=lambda entry: sum(map(bool, entry[1][0][1])) if entry[1] else 0)
+def read_manifest(path: str, *, references: bool = True) -> Manifest:
+    """Read a manifest. Its header is the first row with a column of references or, without those, of estimates."""
+
+    def is_header(keys: list[str]) -> bool:
+        return any(key in REFERENCE_COLUMNS or (not references and _ESTIMATE_COLUMN.fullmatch(key)) for key in keys)
+
+    table = [
+        (line, [cell.strip() for cell in cells]) for line, cells in read_sheet(read_text(path), path, is_header).rows
+    ]
     if not table:
+        wanted = " or ".join(REFERENCE_COLUMNS[:4]) if references else "estimate"
         raise InputError(
-            f"{path} has no header row with a column of reference files. Name that column "
-            f"{' or '.join(REFERENCE_COLUMNS)}, and separate columns by commas, semicolons or tabs."
+            f"{path} has no header row with a column of {'reference' if references else 'audio'} files. Name that "
+            f"column {wanted}, and separate columns by commas, semicolons or tabs."
         )
     (header_line, header), *body = table
     keys = [column_key(heading) for heading in header]
@@ -94,34 +104,17 @@ def read_manifest(path: str) -> Manifest:
         raise InputError(f"{path}, line {header_line}: more than one column is named {listed(repeated)}.")
     manifest = Manifest(path, {key: heading for key, heading in zip(keys, header, strict=True) if key}, {})
     for line, cells in body:
-        if not any(cells) or cells == header:
+        if cells == header:
             continue
-        if any(part.count(delimiter) >= len(keys) - 1 for cell in cells for part in cell.split("\n")[1:]):
-            raise InputError(f"{path}, line {line}: a quote is not closed, and its cell swallows the rows below.")
         if any(cells[len(keys) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under {len(keys)} headings. "
                 "Put quotes around a cell that holds the separator."
             )
         row = dict.fromkeys(keys, "") | dict(zip(keys, cells, strict=False))
-        if not row[manifest.reference_column]:
+        if references and not row[str(manifest.reference_column)]:
             raise InputError(f"{path}, line {line}: the {manifest.reference_column} cell is empty.")
         manifest.rows[line] = row
     if not manifest.rows:
         raise InputError(f"{path} has no rows below its header.")
     return manifest
-
-
-def _table(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
-    """The rows from the header on, with their line numbers; none if this delimiter shows no header."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows: list[tuple[int, list[str]]] = []
-    line = 1
-    try:
-        for cells in reader:
-            if rows or any(column_key(cell) in REFERENCE_COLUMNS for cell in cells):
-                rows.append((line, [cell.strip() for cell in cells]))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Look for a quote that is not closed.") from error
-    return rows

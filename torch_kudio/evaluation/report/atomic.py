@@ -1,6 +1,7 @@
-"""Writing a file whole or not at all."""
+"""Output files: checked before the work, and written whole or not at all."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,29 @@ from typing import BinaryIO
 from ...errors import InputError
 from ..corpus.listing import PathLike
 
+_PLOT_FORMATS = ("png", "pdf", "svg", "svgz", "eps", "ps", "jpg", "jpeg", "tif", "tiff", "webp")
+
+
+def plot_format(path: PathLike) -> str:
+    """The format that a plot's extension asks for."""
+    suffix = os.path.splitext(path)[1][1:].lower() or "png"
+    if suffix not in _PLOT_FORMATS:
+        raise InputError(f"Cannot write a plot as .{suffix}. The extensions are {', '.join(_PLOT_FORMATS)}.")
+    return suffix
+
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete."""
+    """A file that takes the place of `path` once it is complete. A stream is written to as it is."""
+    if is_stream(path):
+        try:
+            with open(path if (number := _descriptor(path)) is None else os.dup(number), "wb") as stream:
+                yield stream
+        except BrokenPipeError:
+            pass
+        except OSError as error:
+            raise InputError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from error
+        return
     with _beside(path) as (target, temporary):
         with temporary.open("xb") as file:
             yield file
@@ -26,8 +46,19 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 def check_writable(path: PathLike) -> None:
     """Fail now if `replacing` would fail later."""
-    with _beside(path) as (_, temporary):
-        temporary.touch()
+    if not is_stream(path):
+        with _beside(path) as (_, temporary):
+            temporary.touch()
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether it is a pipe, a device or an open descriptor, such as standard output, wherever that leads."""
+    return _descriptor(path) is not None or Path(path).is_fifo() or Path(path).is_char_device()
+
+
+def _descriptor(path: PathLike) -> int | None:
+    found = re.fullmatch(r"/dev/(stdout)|/dev/(stderr)|/(?:dev|proc/self)/fd/(\d+)", os.path.abspath(path))
+    return found and (1 if found[1] else 2 if found[2] else int(found[3]))  # type: ignore[return-value]
 
 
 @contextmanager

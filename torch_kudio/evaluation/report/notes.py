@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..settings import Row
+from ..rows import SOURCE, Row
 from ..text import counted, listed
 
 _MOST_NAMES = 20
@@ -20,9 +20,11 @@ def describe(rows: Sequence[Row], unmatched: Mapping[str, Sequence[str]]) -> Ite
     scored = [own for own in systems.values() if any(row["status"] == "ok" for row in own)]
     if len(scored) > 1 and any(row["status"] == "failed" for own in scored for row in own):
         yield "A file that failed for one system is left out of every system's mean."
-    labels = sorted({row["pesq_label"] for row in rows if "pesq_label" in row})
-    if len(labels) > 1:
-        yield f"The sample rates differ, so one column mixes {' and '.join(labels)}. Choose one with --pesq-mode nb."
+
+
+def name_of(row: Row) -> str:
+    """A row's file, or its track and stem."""
+    return f"{row['id']}/{row[SOURCE]}" if row.get(SOURCE) else row["id"]
 
 
 def _describe_system(rows: list[Row], unmatched: Sequence[str]) -> Iterator[str]:
@@ -30,9 +32,9 @@ def _describe_system(rows: list[Row], unmatched: Sequence[str]) -> Iterator[str]
     remarks: dict[str, list[str]] = {}
     for row in rows:
         if "reason" in row:
-            (failures if row["status"] == "failed" else remarks).setdefault(row["reason"], []).append(row["id"])
+            (failures if row["status"] == "failed" else remarks).setdefault(row["reason"], []).append(name_of(row))
         for note in row["note"].split("; ") if "note" in row else ():
-            remarks.setdefault(note, []).append(row["id"])
+            remarks.setdefault(note, []).append(name_of(row))
     for reason, ids in list(failures.items())[:_MOST_NAMES]:
         yield f"{listed(ids, _MOST_NAMES)} failed, {reason}"
     if more := sum(map(len, list(failures.values())[_MOST_NAMES:])):

@@ -1,25 +1,25 @@
 """A picture of the distributions: a panel for each metric, a line of files for each system."""
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import require
-from ..settings import Row
 from ..text import counted, printable
-from .means import Block, shared_scores
-from .tables import Column
+from .statistics import Estimate
+from .summary import Block, Summary
 
 _BASELINE_COLOUR = "#7f7f7f"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for all eyes.
 _LONGEST_NAME = 32
 
 
-def draw(rows: Sequence[Row], block: Block, columns: Mapping[str, Column], baseline: str | None) -> Any:
+def draw(summary: Summary, blocks: dict[tuple[str, ...], Block]) -> Any:
     """A matplotlib figure of the files that the table's means cover. It needs no display."""
-    figures = require("matplotlib.figure", "Plotting")
+    figures, baseline = require("matplotlib.figure", "Plotting"), summary.baseline
+    scored = [key for key, shown in summary.columns.items() if shown.output.summary != "sum"]
+    columns, block = [(key, source) for key in scored for source in range(len(summary.sources))], summary.systems
     across = min(len(columns), 4 if len(columns) > 6 else 2 if len(columns) == 4 else 3)
     down = math.ceil(len(columns) / across)
     names = [printable(system) for system in block]
@@ -31,27 +31,35 @@ def draw(rows: Sequence[Row], block: Block, columns: Mapping[str, Column], basel
     for panel in panels[len(columns) :]:
         panel.remove()
 
-    for panel, (metric, column) in zip(panels, columns.items(), strict=False):
-        scores = shared_scores(rows, metric)
+    for panel, (key, source) in zip(panels, columns, strict=False):
+        output, cells = summary.columns[key].output, list(blocks.values())[source]
         for place, system in enumerate(block):
-            if values := list(scores[system].values()):
+            scores = summary.columns[key].scores[place, source]
+            if len(values := scores[~np.isnan(scores)]):
                 index = place - (baseline is not None)
                 colour = _BASELINE_COLOUR if system == baseline else _COLOURS[index % len(_COLOURS)]
-                _draw_system(panel, place, np.array(values), block[system][metric].mean, colour)
-        better = {True: ", higher is better", False: ", lower is better", None: ""}[column.maximize]
-        panel.set_title(printable(column.label), fontsize=11, parse_math=False)
-        panel.set_xlabel(counted(max(map(len, scores.values())), "file") + better, fontsize=8, color="#555555")
+                scale = 100 if output.summary == "pooled" else 1
+                _draw_system(
+                    panel, place, scale * values, Estimate(*(scale * x for x in cells[system][key].mean)), colour
+                )
+        better = {True: ", higher is better", False: ", lower is better", None: ""}[output.maximize]
+        panel.set_title(printable(f"{output.label} {summary.sources[source]}".strip()), fontsize=11, parse_math=False)
+        panel.set_xlabel(
+            counted(max(own[key].files for own in cells.values()), "file") + better, fontsize=8, color="#555555"
+        )
         panel.set_yticks(range(len(names)), names, parse_math=False)
         panel.set_ylim(len(names) - 0.5, -0.5)
         panel.tick_params(axis="y", length=0)
         panel.grid(axis="x", color="#e5e5e5")
         panel.set_axisbelow(True)
         panel.spines[["top", "right", "left"]].set_visible(False)
-    figure.supxlabel("Dots: files. Box: quartiles. Black: the mean and its 95% interval.", fontsize=9, color="#555555")
+    figure.supxlabel(
+        "Dots: files. Box: quartiles. Black: the table's value and its 95% interval.", fontsize=9, color="#555555"
+    )
     return figure
 
 
-def _draw_system(panel: Any, place: int, values: np.ndarray, mean: tuple[float, float, float], colour: str) -> None:
+def _draw_system(panel: Any, place: int, values: np.ndarray, mean: Estimate, colour: str) -> None:
     spread = (np.arange(len(values)) * 0.618034 + 0.5) % 1 - 0.5  # Even, and the same in every run.
     few = len(values) < 100
     alpha = 0.7 if few else max(0.05, 5 / math.sqrt(len(values)))

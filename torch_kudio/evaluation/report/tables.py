@@ -1,86 +1,61 @@
-"""A summary as a table for a terminal, Markdown or LaTeX."""
+"""A table for a terminal, Markdown or LaTeX."""
 
 import io
-import math
-from collections.abc import Callable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import text
-from .means import Block, Mean
-
-
-class Column(NamedTuple):
-    """How a metric is shown."""
-
-    label: str
-    decimals: int
-    maximize: bool | None  # None for a metric that this release does not know.
+from .layout import Entry, Table
 
 
 class _Notation(NamedTuple):
     escape: Callable[[str], str]
-    number: str  # A template.
+    number: str  # A template, like the next.
+    best: str
     plus_minus: str
-    versus: str
+    space: str
+    star: str
     arrows: dict[bool | None, str]
 
+    def __call__(self, entry: Entry) -> str:
+        if not entry.is_number:
+            return self.escape(entry.text) + self.arrows[entry.maximize]
+        value = self.best.format(entry.text) if entry.best else entry.text
+        interval = self.plus_minus + entry.half if entry.half else self.space + entry.bounds if entry.bounds else ""
+        return self.number.format(value + interval + self.star * entry.significant)
 
-_ARROWS = {True: " ↑", False: " ↓", None: ""}
+
+ARROWS = {True: " ↑", False: " ↓", None: ""}
+_LATEX_ARROWS = {True: r" $\uparrow$", False: r" $\downarrow$", None: ""}
 _NOTATIONS = {
-    "text": _Notation(text.printable, "{}", " ± ", " vs ", _ARROWS),
-    "markdown": _Notation(text.markdown, "{}", " ± ", " vs ", _ARROWS),
-    "latex": _Notation(text.latex, "${}$", r" \pm ", " vs ", {True: r" $\uparrow$", False: r" $\downarrow$", None: ""}),
+    "text": _Notation(text.printable, "{}", "{}", " ± ", " ", "*", ARROWS),
+    "markdown": _Notation(text.markdown, "{}", "**{}**", " ± ", " ", r"\*", ARROWS),
+    "latex": _Notation(text.latex, "${}$", r"\mathbf{{{}}}", r" \pm ", r"\,", "^{*}", _LATEX_ARROWS),
 }
 FORMATS = tuple(_NOTATIONS)
 
 Section = list[list[str]]
 
 
-def render(
-    blocks: Mapping[tuple[str, ...], Block],
-    columns: Mapping[str, Column],
-    by: Sequence[str],
-    baseline: str | None,
-    style: str,
-    width: int,
-) -> str:
-    """One table: for each group its systems, their differences from the baseline, and the count of files."""
+def render(table: Table, style: str, width: int) -> str:
+    """The table, with its footnote."""
     notation = _NOTATIONS[style]
-    header = [*map(notation.escape, by), "system"]
-    labels = len(header)
-    header += [notation.escape(column.label) + notation.arrows[column.maximize] for column in columns.values()]
-    sections = []
-    for group, block in blocks.items():
-        lines = _lines(block, columns, baseline, notation)
-        first = [notation.escape(value or "(empty)") for value in group]
-        sections.append([[*(first if index == 0 else [""] * len(by)), *line] for index, line in enumerate(lines)])
-    if style == "text":
-        return _terminal(header, sections, labels, width)
-    return (_markdown if style == "markdown" else _latex)(header, sections, labels)
-
-
-def _lines(block: Block, columns: Mapping[str, Column], baseline: str | None, notation: _Notation) -> Section:
-    def number(mean: Mean | None, decimals: int, sign: str) -> str:
-        if mean is None or math.isnan(mean.value):
-            return "n/a"
-        shown = f"{round(mean.value, decimals) + 0.0:{sign}.{decimals}f}"  # Adding 0.0 removes the sign of -0.0.
-        if not math.isnan(mean.high):
-            shown += f"{notation.plus_minus}{mean.high - mean.value:.{decimals}f}"
-        return notation.number.format(shown)
-
-    means, differences = [], []
-    for system, cells in block.items():
-        name = notation.escape(system)
-        means.append([name, *(number(cells[key].mean, column.decimals, "") for key, column in columns.items())])
-        if baseline is not None and system != baseline:
-            changes = (number(cells[key].difference, column.decimals, "+") for key, column in columns.items())
-            differences.append([name + notation.versus + notation.escape(baseline), *changes])
-    files = [str(max(cells[key].files for cells in block.values())) for key in columns]
-    return [*means, *differences, ["files", *files]]
+    header = [notation(entry) for entry in table.header]
+    sections = [[[notation(entry) for entry in line] for line in section] for section in table.sections]
+    if style == "latex":
+        return _latex(header, sections, table.labels, text.latex(table.footnote))
+    body = (
+        _terminal(header, sections, table.labels, width)
+        if style == "text"
+        else _markdown(header, sections, table.labels)
+    )
+    footnote = textwrap.fill(table.footnote, width) if style == "text" else text.markdown(table.footnote)
+    return f"{body}\n\n{footnote}" if footnote else body
 
 
 def _terminal(header: list[str], sections: list[Section], labels: int, width: int) -> str:
-    """As many tables, one under the other, as keep every cell whole within the width."""
+    """As many tables, one under the other, as keep every number whole within the width. Long labels are folded."""
     from rich import box
     from rich.cells import cell_len
     from rich.console import Console
@@ -89,6 +64,8 @@ def _terminal(header: list[str], sections: list[Section], labels: int, width: in
 
     lines = [header, *(line for section in sections for line in section)]
     widths = [max(map(cell_len, cells)) + 3 for cells in zip(*lines, strict=True)]
+    while sum(widths[:labels]) + max(widths[labels:], default=0) - 3 > width and (widest := max(widths[:labels])) > 12:
+        widths[widths.index(widest)] -= 1
     parts: list[list[int]] = [[]]
     for index in range(labels, len(header)):
         if parts[-1] and sum(widths[i] for i in (*range(labels), *parts[-1], index)) - 3 > width:
@@ -101,7 +78,8 @@ def _terminal(header: list[str], sections: list[Section], labels: int, width: in
         shown = [*range(labels), *part]
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index in shown:
-            table.add_column(Text(header[index]), justify="left" if index < labels else "right", no_wrap=True)
+            side = "left" if index < labels else "right"
+            table.add_column(Text(header[index]), justify=side, width=widths[index] - 3, overflow="fold")  # type: ignore[arg-type]
         for section in sections:
             for line in section:
                 table.add_row(*(Text(line[index]) for index in shown))
@@ -117,9 +95,10 @@ def _markdown(header: list[str], sections: list[Section], labels: int) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _latex(header: list[str], sections: list[Section], labels: int) -> str:
+def _latex(header: list[str], sections: list[Section], labels: int, footnote: str) -> str:
     lines = [rf"\begin{{tabular}}{{{'l' * labels}{'r' * (len(header) - labels)}}}", r"\toprule"]
     lines.append(" & ".join(header) + r" \\")
     for section in sections:
         lines += [r"\midrule", *(" & ".join(line) + r" \\" for line in section)]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+    note = [rf"\multicolumn{{{len(header)}}}{{l}}{{\rlap{{\footnotesize {footnote}}}}} \\"] if footnote else []
+    return "\n".join([*lines, r"\bottomrule", *note, r"\end{tabular}"])

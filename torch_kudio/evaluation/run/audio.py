@@ -1,5 +1,6 @@
 """The samples of one file, whole or not at all: by soundfile, or by PyAV where that cannot read all of it."""
 
+import math
 import os
 import stat
 from collections.abc import Iterator
@@ -10,9 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import torch
 
-from ...convention import MAX_SAMPLE_RATE
-from ...errors import DependencyError, require
+from ...convention import MAX_SAMPLE_RATE, as_signal
+from ...errors import DependencyError, InputError, require
 from ...primitives import conversion
+from ..corpus.listing import Held
 from . import containers
 
 MAX_HOURS = 2
@@ -53,6 +55,8 @@ class Header(NamedTuple):
 
 def read_header(path: str) -> Header:
     """A file's size without decoding it, or a generous guess if it declares none."""
+    if isinstance(path, Held):
+        return Header(path.rate, (0, *path.signal.shape)[-1], math.prod(path.signal.shape[:-1]))
     soundfile = require("soundfile", "Reading audio files")
     with _opened(path) as stream:
         guess = 8 * os.fstat(stream.fileno()).st_size
@@ -67,6 +71,20 @@ def read_header(path: str) -> Header:
 
 def read(path: str) -> Audio:
     """Decode a whole, finite file."""
+    source = _held(path) if isinstance(path, Held) else _decoded(path)
+    if source.samples.dtype != np.int16 and not np.isfinite(source.samples).all():
+        raise BadFile(f"non-finite: {path} holds NaN or inf")
+    return source
+
+
+def _held(held: Held) -> Audio:
+    shape = tuple(held.signal.shape)
+    if len(shape) not in (1, 2) or (len(shape) == 2 and shape[0] > max(shape[1], 16)):
+        raise InputError(f"Clips must be (time,) or (channels, time), but {held} is {shape}.")
+    return Audio(np.atleast_2d(as_signal(held.signal, held).detach().cpu().float().numpy()), held.rate)
+
+
+def _decoded(path: str) -> Audio:
     soundfile = require("soundfile", "Reading audio files")
     with _opened(path) as stream:
         fault = containers.fault_of(stream)
@@ -78,8 +96,6 @@ def read(path: str) -> Audio:
             samples, rate = _by_soundfile(soundfile, stream, path)
         except (soundfile.SoundFileError, _NotWhole) as error:
             samples, rate = _by_pyav(stream, path, error)
-    if samples.dtype != np.int16 and not np.isfinite(samples).all():
-        raise BadFile(f"non-finite: {path} holds NaN or inf")
     return Audio(samples, rate, _NOTES.get(fault or "", ""))
 
 

@@ -1,7 +1,6 @@
 """Scoring clips in batches, without waiting for one batch's PESQ before starting the next."""
 
 import math
-import re
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,43 +11,44 @@ import numpy as np
 import torch
 
 from ... import scoring
-from ...callbacks import pesq_label
-from ...catalog import CATALOG
-from ...errors import InputError, KudioWarning, warn
-from ..settings import Row, Settings, fail, remark
+from ...errors import ItemWarning, KudioWarning, warn
+from ...inputs import Lineup
+from ..corpus.items import Paths
+from ..rows import Row, fail, remark
+from ..text import listed
 from . import batches
-from .clips import Clip
-from .matching import line_up
+from .cells import Cells
+from .clips import Clip, written
+from .settings import Settings
 
 _QUEUED_SAMPLES_PER_WORKER = 2**21  # Several seconds of PESQ.
+_NOT_FOUND = "too long: over twice the length of its reference, which was not found in it"
 
 
 class _Started(NamedTuple):
-    rows: list[tuple[Row, int]]  # Each with its number of tracks.
+    rows: list[dict[int | None, Row]]  # Of each clip.
     pending: scoring.PendingScores
     samples: int
 
 
 class Scorer:
-    """Takes clips, and hands their rows to `deliver` as batches finish."""
+    """Takes clips, and hands their rows to `deliver` as batches finish. With `texts`, a clip without one lacks it."""
 
     def __init__(
-        self, settings: Settings, device: torch.device, workers: int, deliver: Callable[[list[Row]], None]
+        self, settings: Settings, texts: bool, device: torch.device, workers: int, deliver: Callable[[list[Row]], None]
     ) -> None:
-        self.settings, self.device, self.workers, self.deliver = settings, device, workers, deliver
+        self.settings, self.texts, self.device, self.workers, self.deliver = settings, texts, device, workers, deliver
         self.budget = batches.CPU_BUDGET if device.type == "cpu" else batches.GPU_BUDGET
         self._most_queued = _QUEUED_SAMPLES_PER_WORKER * workers
         self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._started: deque[_Started] = deque()
+        self._heard: dict[bytes, str] = {}
 
     def add(self, clips: list[Clip]) -> None:
         """Start to score clips."""
-        for clip in clips:
-            if clip.references:
-                line_up(clip, self.settings, self.device if _samples([clip]) <= self.budget else torch.device("cpu"))
-        if failed := [clip.row for clip in clips if clip.row["status"] == "failed"]:
+        if failed := [row for clip in clips if not clip.estimates for row in clip.rows.values()]:
             self.deliver(failed)
-        clips = [clip for clip in clips if clip.row["status"] != "failed"]
+        clips = sorted((clip for clip in clips if clip.estimates), key=lambda clip: clip.kind)
         while clips:
             batch = clips[: batches.take(clips, self.budget)]
             if self._start(batch, self.device):
@@ -58,7 +58,8 @@ class Scorer:
             else:
                 clip, clips = clips[0], clips[1:]
                 if self.device.type == "cpu" or not self._start([clip], torch.device("cpu")):
-                    self.deliver([fail(clip.row, "out of memory: the file is too long for this machine")])
+                    reason = "out of memory: the file is too long for this machine"
+                    self.deliver([fail(row, reason) for row in clip.rows.values()])
 
     def finish(self) -> None:
         """Wait for all that was started."""
@@ -72,20 +73,27 @@ class Scorer:
 
     def _start(self, clips: list[Clip], device: torch.device) -> bool:
         """Begin a batch; false if it does not fit in memory."""
-        rows = [(clip.row, clip.tracks) for clip in clips]
+        rows = [clip.rows for clip in clips]
         try:
             batch = self._upload(clips, device)
             with _naming_files(rows):
-                pending = self._begin(batch, clips[0].rate)
-        except InputError as error:  # Such as wideband PESQ at 8 kHz: files at other rates can still be scored.
-            self.deliver([fail(clip.row, f"refused: {error}") for clip in clips])
+                pending = self._begin(batch, clips)
         except (MemoryError, RuntimeError) as error:
             if _is_out_of_memory(error):
                 return False
             raise
-        else:
-            self._started.append(_Started(rows, pending, batch.estimate.numel()))
-            self._describe(clips)
+        part = pending.systems[0][0]
+        too_large = any(_is_out_of_memory(error.__cause__) for error in part.errors.values())
+        if too_large or (len(clips) > 1 and part.errors):
+            pending.cancel()  # A measure that refuses one clip is to cost no other.
+            if too_large:
+                return False
+            for clip in clips:
+                self.add([clip])
+            return True
+        for index, clip in enumerate(clips):
+            self._describe(clip, part, index)
+        self._started.append(_Started(rows, pending, batch.estimate.numel()))
         return True
 
     def _upload(self, clips: list[Clip], device: torch.device) -> batches.Padded:
@@ -98,26 +106,49 @@ class Scorer:
             batches.await_upload(batch, copying)
         return batch
 
-    def _begin(self, batch: batches.Padded, rate: int) -> scoring.PendingScores:
+    def _begin(self, batch: batches.Padded, clips: list[Clip]) -> scoring.PendingScores:
+        lacks_text = self.texts and clips[0].text is None
         return scoring.begin(
             batch.estimate,
             batch.reference,
-            rate,
-            self.settings.metrics,
-            lengths=(batch.estimate_lengths, batch.reference_lengths),
-            pesq_mode=self.settings.pesq_mode,
-            pesq_scale=self.settings.pesq_scale,
+            clips[0].rate,
+            [measure for measure in self.settings.measures if not (lacks_text and measure.against == "text")],
+            self.settings.steps,
+            lengths=(
+                batch.estimate_lengths,
+                batch.estimate_lengths if batch.reference is None else batch.reference_lengths,
+            ),
+            text=None if clips[0].text is None else [clip.text for clip in clips],
             workers=self.workers,
+            tolerant=True,
+            heard=self._heard,
         )
 
-    def _describe(self, clips: list[Clip]) -> None:
-        for clip in clips:
-            if "pesq" in self.settings.metrics:
-                clip.row["pesq_label"] = pesq_label(clip.rate, self.settings.pesq_mode, self.settings.pesq_scale)
-            if _is_silent(clip.references):
-                remark(clip.row, "reason", "the reference is silent")
-            elif _is_silent(clip.estimates):
-                remark(clip.row, "note", "the estimate is silent")
+    def _describe(self, clip: Clip, part: scoring.Part, index: int) -> None:
+        """Say in a clip's rows what was done to it, and what could not be."""
+        order = (
+            list(range(len(clip.estimates)))
+            if part.lineup.permutation is None
+            else part.lineup.permutation[index].tolist()
+        )
+        for source, row in clip.rows.items():
+            own = list(range(max(len(clip.references), 1))) if source is None else [source]
+            if clip.references:
+                _describe_pairs(
+                    row, [(clip.estimates[order[k]], clip.references[k]) for k in own], part.lineup, (index, own)
+                )
+            elif _is_silent(clip.estimates[0]):
+                remark(row, "note", "the estimate is silent")
+            if self.settings.permute:
+                _describe_match(row, [order[k] for k in own], clip.paths)
+            for measure, error in part.errors.items():
+                fail(row, f"refused: {error}" if measure.built_in else f"no score: {error}")
+            if (
+                self.texts
+                and clip.text is None
+                and any(measure.against == "text" for measure in self.settings.measures)
+            ):
+                fail(row, "missing: there is no text for this file")
 
     def _backlog(self) -> int:
         """The samples behind the oldest batch, which keep the pool busy while that one is waited for."""
@@ -127,69 +158,77 @@ class Scorer:
         rows, pending, _ = self._started[0]
         with _naming_files(rows):
             results = pending.result()
-        columns = {name: (scores.value.tolist(), scores.skipped.tolist()) for name, scores in results.items()}
+        cells = Cells(results, len(rows))
         self._started.popleft()
-        start = 0
-        for row, tracks in rows:
-            span = range(start, start + tracks)
-            _fill(row, {name: [values[i] for i in span if not skip[i]] for name, (values, skip) in columns.items()})
-            start += tracks
-        self.deliver([row for row, _ in rows])
+        for name in results:
+            self.settings.check_name(name)
+        for index, own in enumerate(rows):
+            for source, row in own.items():
+                if not row.get("reason", "").startswith(_NOT_FOUND):
+                    cells.fill(row, index, source)
+        self.deliver([row for own in rows for row in own.values()])
+
+
+def _describe_pairs(
+    row: Row, pairs: list[tuple[np.ndarray, np.ndarray]], lineup: Lineup, place: tuple[int, list[int]]
+) -> None:
+    """Of a row's sources, which are at `place` in the batch."""
+    if lineup.delays is not None:
+        delays, correlations, clear = (field[place][:, 0].tolist() for field in lineup.delays)
+        for (e, r), correlation, found in zip(pairs, correlations, clear, strict=True):
+            if found and correlation < 0:
+                remark(row, "note", "inverted polarity, left as it is")
+            elif not found and e.shape[-1] > 2 * r.shape[-1] > 0:
+                fail(row, _NOT_FOUND)
+            elif not (found or _is_silent(e) or _is_silent(r)):
+                remark(row, "note", "no clear delay, so scored without a shift")
+        delay, correlation = max(zip(delays, correlations, strict=True), key=lambda pair: abs(pair[0]))
+        row.update(
+            delay=delay, delay_ms=1000 * delay / row["sample_rate"], correlation=correlation, inverted=correlation < 0
+        )
+    if lineup.uneven is not None and lineup.uneven.cpu().numpy()[place].any():
+        remark(row, "note", "lengths differ, so the longer is cut")
+    silent = [_is_silent(channel[None]) for _, r in pairs for channel in r]
+    if all(silent):
+        remark(row, "reason", "the reference is silent")
+    elif any(silent):
+        remark(row, "note", "a silent source or channel of the reference is left out of the file's mean")
+    if not all(silent) and all(_is_silent(e) for e, _ in pairs):
+        remark(row, "note", "the estimate is silent")
+
+
+def _describe_match(row: Row, order: list[int], paths: Paths) -> None:
+    row["permutation"] = " ".join(f"s{index + 1}" for index in order)
+    if "estimate_path" in row:
+        row["estimate_path"] = written(tuple(paths[index] for index in order))
 
 
 @contextmanager
-def _naming_files(rows: list[tuple[Row, int]]) -> Iterator[None]:
-    """Let warnings about "items 3, 4" of a batch name the files instead."""
-
-    def files(found: re.Match[str]) -> str:
-        names = [f"{row['id']} of {row['system']}" for row, tracks in rows for _ in range(tracks)]
-        return ", ".join(dict.fromkeys(names[int(index)] for index in found[1].split(", ")))
-
+def _naming_files(rows: list[dict[int | None, Row]]) -> Iterator[None]:
+    """Let a warning about items of a batch name their files instead, and keep it in their rows."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", KudioWarning)
         yield
-    for warning in caught:
-        message = str(warning.message)
-        if warning.category is KudioWarning:
-            message = re.sub(r"\bitems? (\d+(?:, \d+)*)", files, message, count=1)
-        warn(message, warning.category)
-
-
-def _fill(row: Row, scores: dict[str, list[float]]) -> None:
-    """Average each metric over the tracks that it applies to."""
-    skipped, failed = [], []
-    for name, values in scores.items():
-        if not values:
-            skipped.append(name)
-        elif math.isfinite(total := sum(values)):
-            row[name] = total / len(values)
-        else:
-            failed.append(name)
-    if failed:
-        fail(row, f"no score: {_labels(failed)} failed")
-    elif len(skipped) == len(scores):
-        row["status"] = "skipped"
-    if skipped and "reason" not in row:
-        if frames := [name for name in skipped if "frame_length" in CATALOG[name].needs]:
-            remark(row, "reason", f"no silent frame for {_labels(frames)}")
-        if others := [name for name in skipped if name not in frames]:
-            remark(row, "reason", f"too little speech in the reference for {_labels(others)}")
-
-
-def _labels(names: list[str]) -> str:
-    return ", ".join(CATALOG[name].label for name in names)
+    for warning in (entry.message for entry in caught):
+        if isinstance(warning, ItemWarning):
+            each = math.prod(warning.shape[1:])
+            concerned = [row for item in warning.items for row in rows[item // each].values()]
+            for row in concerned:
+                remark(row, "note", warning.template.replace("{}", "this file", 1).replace("; ", ", ").rstrip("."))
+            names = listed(list(dict.fromkeys(f"{row['id']} of {row['system']}" for row in concerned)), 8)
+            warning = ItemWarning(warning.template.replace("{}", names, 1).replace("{}", "{ }"))
+        warn(warning)
 
 
 def _samples(clips: list[Clip]) -> int:
     return sum(clip.tracks for clip in clips) * max(clip.time for clip in clips)
 
 
-def _is_silent(sources: list[np.ndarray]) -> bool:
-    # A look at every 64th sample settles nearly every file.
-    return not any(source[:, ::64].any() or source.any() for source in sources)
+def _is_silent(source: np.ndarray) -> bool:
+    return not (source[:, ::64].any() or source.any())  # A look at every 64th sample settles nearly every file.
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def _is_out_of_memory(error: BaseException | None) -> bool:
     """Only CUDA's allocator has an error class for this; the CPU's, MPS's, cuFFT and cuBLAS say it in words."""
     words = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
     return isinstance(error, (MemoryError, torch.OutOfMemoryError)) or any(word in str(error) for word in words)

@@ -1,3 +1,6 @@
 """numba kernels."""
 
-MODULES = ("correlation", "envelopes", "levinson", "moments", "peaks", "precision", "resampling", "segments", "tiles")
+MODULES = (
+    "cepstra", "correlation", "envelopes", "levinson", "moments", "peaks", "precision", "resampling", "segments",
+    "spectra", "tiles",
+)  # fmt: skip

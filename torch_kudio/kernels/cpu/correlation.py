@@ -85,22 +85,23 @@ def _inverse(spectrum: Any, z: Any, samples: Any, points: int, turns: Any, twidd
 @Kernel
 def _correlate(work: Any) -> None:
     x, x_stride, x_time, y, y_stride, y_time, lengths, items, kinds, first, lags, size, block = work[0][2][:13]
-    spans, steps, turns, twiddles, places, scratch, out = work[0][2][13:]
+    spans, steps, turns, twiddles, places, scratch, out, y_lengths, means = work[0][2][13:]
     w = lanes(out)
     samples, points = at(scratch, seat(work) * (3 + kinds) * size), size // (2 * w)
     zx, zy, sums = at(samples, size), at(samples, 2 * size), at(samples, 3 * size)
     for task in share(work, items * spans):
         row, begin = task // spans, task % spans * steps * block
         source, x_length = at(x, row * x_stride), length_of(lengths, row, x_time)
-        target, y_length = at(y, row * y_stride), length_of(lengths, row, y_time)
+        target, y_length = at(y, row * y_stride), length_of(y_lengths, row, y_time)
         clear(sums, kinds * 2 * points)
         for start in range(begin, min(begin + steps * block, x_length), block):
             for kind in range(-1, kinds):  # The block itself, then what it meets of y, and of x.
+                mean = means[(kind == 0) * items + row]
                 if kind == 0:
-                    excerpt(target, y_length, start + first, samples, size)
+                    excerpt(target, y_length, start + first, samples, size, mean)
                 else:
                     end = x_length if kind > 0 else min(x_length, start + block)
-                    excerpt(source, end, start + first * (kind > 0), samples, size)
+                    excerpt(source, end, start + first * (kind > 0), samples, size, mean)
                 _forward(samples, zx if kind < 0 else zy, points, turns, twiddles)
                 total = at(sums, kind * size)
                 for i in range(0, size if kind >= 0 else 0, 2 * w):
@@ -109,7 +110,9 @@ def _correlate(work: Any) -> None:
                     store(total, i + w, load(total, i + w) + xi * yr - xr * yi)
         for kind in range(kinds):
             _inverse(at(sums, kind * size), zx, samples, points, turns, twiddles, places)
-            excerpt(samples, lags, 0, at(out, (kind * items * spans + task) * lags), lags)
+            result = at(out, (kind * items * spans + task) * lags)
+            for lag in range(lags):
+                result[lag] = samples[lag]
 
 
 @functools.cache
@@ -122,6 +125,16 @@ def _tables(size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def correlate(x: Tensor, y: Tensor, lengths: Tensor | None, lags: Lags, with_auto: bool) -> tuple:
+    return _launch(x, y, lengths, lengths, empty(2, len(x), dtype=lags.dtype).zero_(), lags, with_auto), ()
+
+
+def centred(x: Tensor, y: Tensor, x_lengths: Tensor, y_lengths: Tensor, means: Tensor, lags: Lags) -> Tensor:
+    return _launch(x, y, x_lengths, y_lengths, means, lags, False)[0]
+
+
+def _launch(
+    x: Tensor, y: Tensor, lengths: Tensor | None, y_lengths: Tensor | None, means: Tensor, lags: Lags, with_auto: bool
+) -> Tensor:
     x, y, (items, time), kinds = rows(x), rows(y), x.shape, 2 if with_auto else 1
     # One block will do if what wraps around meets only the zeros before y's start.
     whole = max(time + min(lags.first, 0) + lags.size - 1, time, lags.size, 512)
@@ -135,5 +148,6 @@ def correlate(x: Tensor, y: Tensor, lengths: Tensor | None, lags: Lags, with_aut
         threads,
         *(x, x.stride(0), time, y, y.stride(0), y.shape[1], lengths, items, kinds, lags.first, lags.size, size, block),
         *(spans, steps, *_tables(size, lags.dtype), empty(threads, 3 + kinds, size, dtype=lags.dtype), out),
+        *(y_lengths, means.contiguous()),
     )
-    return out.sum(2) if spans > 1 else out.resize_(kinds, items, lags.size), ()
+    return out.sum(2) if spans > 1 else out.resize_(kinds, items, lags.size)

@@ -1,8 +1,8 @@
 """Many small FFTs at once, one in each lane of a vector.
 
-STOI's frames are n real samples followed by n zeros. Sample t of all lanes is vector t of
-a buffer, so that vectors 2m and 2m + 1 are the real and imaginary parts of point m of a complex signal of n points.
-Its FFT is taken in place, and `real_bin` untangles the n + 1 bins of the real transform from it.
+Sample t of all lanes is vector t of a buffer, so that vectors 2m and 2m + 1 are the real and imaginary parts of point m
+of a complex signal of n points. Its FFT is taken in place, and `real_bin` untangles the n + 1 bins of the real
+transform from it.
 """
 
 import functools
@@ -16,6 +16,7 @@ from .launch import helper
 from .memory import at
 from .simd import lanes, load, store, transpose, zeros_like
 
+ODD_RADICES = (3, 5)
 CACHED_POINTS = 128  # Once the sub-transforms are this small, each is finished while it is in the first-level cache.
 
 
@@ -23,9 +24,12 @@ CACHED_POINTS = 128  # Once the sub-transforms are this small, each is finished 
 def tables(points: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """exp(-pi i k / n) for k below 2n, and where the FFT leaves each of its n bins (bin n is bin 0)."""
     angle = torch.arange(2 * points, dtype=torch.float64, device="cpu") * (-math.pi / points)
-    bits = points.bit_length() - 1
-    places = [int(f"{k % points:0{bits}b}"[::-1], 2) for k in range(points + 1)]
-    return torch.stack([angle.cos(), angle.sin()], -1).to(dtype), torch.tensor(places, device="cpu")
+    bins, size, places = torch.arange(points + 1, device="cpu") % points, points, torch.tensor(0, device="cpu")
+    for radix in (*ODD_RADICES, 2):
+        while size % radix == 0:
+            size //= radix
+            bins, places = bins // radix, places + bins % radix * size
+    return torch.stack([angle.cos(), angle.sin()], -1).to(dtype), places + 0 * bins
 
 
 @helper
@@ -76,8 +80,62 @@ def complex_fft(z: Any, total: int, size: int, turns: Any, points: int) -> None:
 
 
 @helper
+def _turned(p: Any, index: int, re: Any, im: Any, turns: Any, turn: int) -> None:
+    store(p, index, re * turns[turn] - im * turns[turn + 1])
+    store(p, index + lanes(p), re * turns[turn + 1] + im * turns[turn])
+
+
+@helper
+def any_fft(z: Any, points: int, turns: Any) -> None:
+    """Transform so many points in place, whose number has no prime factor above 5."""
+    w, size = lanes(z), points
+    for radix in ODD_RADICES:
+        while size % radix == 0:
+            gap, step = size // radix * 2 * w, 4 * points // size
+            c1, s1 = turns[4 * points // radix], turns[4 * points // radix + 1]
+            c2, s2 = turns[8 * points // radix], turns[8 * points // radix + 1]
+            for run in range(points // size):
+                for k in range(size // radix):
+                    p, last = at(z, (run * size + k) * 2 * w), (radix - 1) * gap
+                    ar, ai, br, bi, cr, ci = (
+                        load(p, 0),
+                        load(p, w),
+                        load(p, gap),
+                        load(p, gap + w),
+                        load(p, last),
+                        load(p, last + w),
+                    )
+                    br, bi, cr, ci = br + cr, bi + ci, br - cr, bi - ci  # The sum and difference of a mirrored pair.
+                    ur, ui, vr, vi = ar + br * c1, ai + bi * c1, cr * s1, ci * s1
+                    if radix == 5:
+                        dr, di, er, ei = load(p, 2 * gap), load(p, 2 * gap + w), load(p, 3 * gap), load(p, 3 * gap + w)
+                        dr, di, er, ei = dr + er, di + ei, dr - er, di - ei
+                        xr, xi, yr, yi = (
+                            ar + br * c2 + dr * c1,
+                            ai + bi * c2 + di * c1,
+                            cr * s2 - er * s1,
+                            ci * s2 - ei * s1,
+                        )
+                        _turned(p, 2 * gap, xr - yi, xi + yr, turns, 2 * k * step)
+                        _turned(p, 3 * gap, xr + yi, xi - yr, turns, 3 * k * step)
+                        ur, ui, vr, vi, ar, ai = (
+                            ur + dr * c2,
+                            ui + di * c2,
+                            vr + er * s2,
+                            vi + ei * s2,
+                            ar + dr,
+                            ai + di,
+                        )
+                    _turned(p, 0, ar + br, ai + bi, turns, 0)
+                    _turned(p, gap, ur - vi, ui + vr, turns, k * step)
+                    _turned(p, last, ur + vi, ui - vr, turns, (radix - 1) * k * step)
+            size //= radix
+    complex_fft(z, points, size, turns, points)
+
+
+@helper
 def padded_fft(frames: Any, z: Any, points: int, turns: Any) -> None:
-    """Transform `lanes` frames of `points` samples into `z`. The frames lie `points + lanes` apart."""
+    """Transform `lanes` frames of `points` samples and as many zeros into `z`. They lie `points + lanes` apart."""
     w = lanes(z)
     for start in range(0, points, w):
         transpose(at(frames, start), points + w, at(z, start * w), w)

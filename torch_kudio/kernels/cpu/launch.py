@@ -11,6 +11,8 @@ smaller team leaves out, so a kernel takes one thread or all. A share of the cor
 import contextlib
 import ctypes
 import functools
+import gc
+import math
 import os
 import struct
 import types
@@ -18,7 +20,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import torch
@@ -28,12 +30,22 @@ from torch import Tensor
 from ...internals import openmp_parallel
 from ..interface import KernelError
 from ..threads import available
+from . import spares
 from .memory import ELEMENTS
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}  # NaN keeps its meaning.
 WORK_PER_THREAD = 2**15  # Below about this many samples, waking another thread costs more than it saves.
 
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS)
+
+def helper(function: F) -> F:
+    """A function for kernels to call."""
+    dispatcher = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS)(function)
+    template = dispatcher.get_call_template
+    # numba would compile it again for each constant that it is called with.
+    dispatcher.get_call_template = lambda kinds, named: template([*map(numba.types.unliteral, kinds)], named)
+    return dispatcher
 
 
 def threads_for(tasks: int, samples: int) -> int:
@@ -43,6 +55,8 @@ def threads_for(tasks: int, samples: int) -> int:
 
 def empty(*shape: int, dtype: torch.dtype) -> Tensor:
     """Room for a kernel's output, whatever the default device is."""
+    if spares.LEAST <= (size := math.prod(shape) * dtype.itemsize) <= spares.MOST:
+        return torch.frombuffer(spares.lend(size), dtype=dtype).resize_(shape)
     return torch.empty(shape, dtype=dtype, device="cpu")
 
 
@@ -87,12 +101,24 @@ class Kernel:
         function = types.FunctionType(self.function.__code__, self.function.__globals__)
         function.__qualname__ += f"_{zlib.crc32(repr(kinds).encode(), _sources()):08x}"
         signature = numba.void(numba.types.CPointer(work))
+        collecting = gc.isenabled()
+        gc.disable()  # The compiler makes millions of objects, and each collection walks all of torch's.
         try:
             compiled = _through_cache(function, signature)
         except Exception as error:
             raise KernelError(f"{self.function.__name__} did not compile: {error}") from error
+        finally:
+            if collecting:
+                gc.enable()
         compiled.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled.address)
         return compiled, struct.Struct("qq" + "".join("d" if kind is float else "q" for kind in kinds))
+
+
+def cache_folder() -> Path | None:
+    """Where numba keeps the kernels, if anywhere."""
+    with contextlib.suppress(RuntimeError):
+        return Path(FunctionCache(threads_for).cache_path)
+    return None
 
 
 def _through_cache(function: Callable[[Any], None], signature: Any) -> Any:

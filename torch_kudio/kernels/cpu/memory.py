@@ -30,6 +30,12 @@ def at(_: Any, pointer: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def null(_: Any, pointer: Any) -> Any:
+    """A null pointer of the same type."""
+    return pointer(pointer), lambda context, builder, signature, args: args[0].type(None)
+
+
+@intrinsic
 def is_null(_: Any, pointer: Any) -> Any:
     """Whether the launcher was given None for this pointer."""
 

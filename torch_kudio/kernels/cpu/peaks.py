@@ -89,4 +89,4 @@ def overlap_sums(e: Tensor, r: Tensor, delay: Tensor, overlap: Tensor) -> Tensor
     e, r, items = rows(e), rows(r), e.shape[0]
     out = empty(items, 5, dtype=torch.float64)
     _overlap(threads_for(items, e.numel()), e, e.stride(0), r, r.stride(0), delay, overlap, items, out)
-    return out[:, 2:]
+    return out

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numba import float32
 from torch import Tensor
 
 from ..interface import Polyphase, rows
@@ -45,7 +46,7 @@ def _polyphase(work: Any) -> None:
         if first * inputs - lead >= x_length:
             count = 0
         if count > 0:
-            excerpt(at(x, row * x_stride), x_length, first * inputs - lead, staged, span)
+            excerpt(at(x, row * x_stride), x_length, first * inputs - lead, staged, span, float32(0))
         for group in range(groups - 1, -1, -1):
             start, own = lead - (reach - group * 16 * down) // up, at(weights, group * window * 16)
             for period in range(0, (count + outputs - 1) // outputs, TOGETHER):

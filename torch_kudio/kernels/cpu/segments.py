@@ -6,6 +6,7 @@ For u = x / |x| the gradient of x is (g - u (g·u)) / |x|; every step backwards 
 from typing import Any
 
 import torch
+from numba import float32
 from torch import Tensor
 
 from ..interface import BANDS, CLIP, SEGMENT, ZERO_COLUMN, ZERO_POWER
@@ -129,8 +130,8 @@ def _segments(work: Any) -> None:
                 )
             for band in range(BANDS):
                 place, x, y = (item * BANDS + band) * width, at(e, band * SPAN), at(r, band * SPAN)
-                excerpt(at(estimate, place), width, first, x, SPAN)
-                excerpt(at(reference, place), width, first, y, SPAN)
+                excerpt(at(estimate, place), width, first, x, SPAN, float32(0))
+                excerpt(at(reference, place), width, first, y, SPAN, float32(0))
                 r_row = at(r_rows, band * SEGMENT * w)
                 r_scale = _standardise(y, 1, SEGMENT, ZERO_POWER, r_row, w)
                 if stoi:

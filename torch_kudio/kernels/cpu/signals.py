@@ -13,14 +13,14 @@ def length_of(lengths: Any, row: int, time: int) -> int:
 
 
 @helper
-def excerpt(signal: Any, length: int, start: int, out: Any, size: int) -> None:
-    """Copy `size` samples from `start` on, of a signal that is zero outside [0, length)."""
+def excerpt(signal: Any, length: int, start: int, out: Any, size: int, mean: float) -> None:
+    """Copy `size` samples from `start` on, less `mean`, of a signal that is zero outside [0, length)."""
     low = min(max(-start, 0), size)
     high = max(min(length - start, size), low)
     for index in range(low):
         out[index] = 0
     source, target = at(signal, start + low), at(out, low)
     for index in range(high - low):
-        target[index] = get(source, index)
+        target[index] = get(source, index) - mean
     for index in range(high, size):
         out[index] = 0

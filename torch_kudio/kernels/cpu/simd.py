@@ -1,7 +1,7 @@
 """An explicit vector type for numba, for loops that LLVM does not vectorise well by itself.
 
-LLVM splits a vector into whatever registers the processor has. `+`, `-` and `*` work lane by lane, also with a scalar
-on the right.
+LLVM splits a vector into whatever registers the processor has. Arithmetic works lane by lane, also with a scalar on
+the right.
 """
 
 import operator
@@ -63,9 +63,15 @@ def _arithmetic(operation: Any, instruction: str) -> None:
         lower_builtin(operation, Vector, right)(emit)
 
 
-for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul")):
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
     _arithmetic(getattr(operator, _name), _instruction)
     _arithmetic(getattr(operator, f"i{_name}"), _instruction)
+
+
+def built_in(builder: Any, name: str, kind: Vector, value: Any) -> Any:
+    """Emit one of LLVM's functions of a vector."""
+    signature, name = ir.FunctionType(value.type, [value.type]), f"llvm.{name}.v{kind.lanes}f{kind.element.bitwidth}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), [value])
 
 
 def _natural(pointer: Any) -> Vector:
@@ -130,10 +136,7 @@ def inverse_root(_: Any, power: Any, zero: Any) -> Any:
     """1 / sqrt(power) in the lanes above `zero`, and 0 in the others."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, name = args[0].type, f"llvm.sqrt.v{power.lanes}f{power.element.bitwidth}"
-        root = builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), args[:1]
-        )
+        kind, root = args[0].type, built_in(builder, "sqrt", power, args[0])
         live = builder.fcmp_ordered(">", args[0], _filled(context, builder, args[1], zero, power))
         return builder.select(live, builder.fdiv(kind([1.0] * power.lanes), root), kind(None))
 

@@ -1,64 +1,21 @@
-"""The metrics as losses: lower is better.
-
-Each is an `nn.Module` without state, called as `loss(estimate, reference, lengths=None)`. Items that cannot be scored
-are left out, with zero gradient; an item that holds NaN or inf makes the loss NaN. `reduction` is "mean", "sum" or
-"none", which gives 0 for an item left out. `max_db` is a soft cap on a ratio, so that easy items stop dominating.
-
->>> from torch_kudio.samples import noisy_pair
->>> noisy, clean = noisy_pair(snr_db=10)
->>> SNRLoss()(noisy, clean).round(decimals=2)
-tensor(-10.)
-"""
+"""The losses on the waveform: ratios, intelligibility and silence."""
 
 import math
-from collections.abc import Callable
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from .catalog import entry_of
-from .convention import Lengths, PairLengths, Signal, as_batch, as_sample_rate, positive_int
-from .errors import InputError
-from .functional.bss import MAX_UNKNOWNS, sdr
-from .functional.delay import align
-from .functional.frames import grid_for
-from .functional.intelligibility import as_stoi_rate, estoi, stoi
-from .functional.permutation import Criterion, criterion_of, matched
-from .functional.ratios import pooled_ratio_of, ratio_of, segmental_snr
-from .functional.silence import as_level, pes, smooth_eps
-from .kernels.interface import Ratio
-from .primitives.numerics import soft_cap
-from .rule import Reduction, Scores, detailed
-
-__all__ = [
-    "AlignedLoss", "EPSLoss", "ESTOILoss", "Loss", "PESLoss", "PITLoss", "SASDRLoss", "SDILoss", "SDRLoss",
-    "SISDRLoss", "SNRLoss", "STOILoss", "SegmentalSNRLoss",
-]  # fmt: skip
-
-
-class Loss(nn.Module):
-    """Base of the losses. A subclass gives `scores`, and so works under `PITLoss` and `AlignedLoss`."""
-
-    def __init__(self, reduction: Reduction = "mean") -> None:
-        super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise InputError(f'reduction must be "mean", "sum" or "none", not {reduction!r}.')
-        self.reduction = reduction
-
-    def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        """The reduced loss of `(..., time)` signals."""
-        return self.scores(estimate, reference, lengths).reduce(self.reduction)
-
-    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        """The loss of each item, and which items are left out."""
-        raise NotImplementedError
-
-    def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        """The loss as `pit` needs it; a fused form may apply `reduction` itself."""
-        return Criterion(self.scores, maximize=False)
-
-    def extra_repr(self) -> str:
-        options = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "training"}
-        return ", ".join(f"{name}={value!r}" for name, value in options.items())
+from ..convention import Lengths, Signal, as_batch, positive_int
+from ..functional.bss import MAX_UNKNOWNS, sdr
+from ..functional.frames import grid_for
+from ..functional.intelligibility import as_stoi_rate, estoi, least_samples, stoi
+from ..functional.permutation import Criterion
+from ..functional.ratios import pooled_ratio_of, ratio_of, segmental_snr
+from ..functional.silence import as_level, pes, smooth_eps
+from ..functional.waveform import l1, mse
+from ..kernels.interface import Ratio
+from ..primitives.numerics import soft_cap
+from ..rule import Reduction, Scores, detailed
+from .base import Loss
 
 
 class _RatioLoss(Loss):
@@ -109,6 +66,26 @@ class SDILoss(_RatioLoss):
         return Ratio("sdi", False, 1, 1.0, math.inf, reduction)
 
 
+class L1Loss(Loss):
+    """The mean absolute error of each item's own samples."""
+
+    def __init__(self, *, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+
+    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
+        return detailed(l1)(estimate, reference, lengths=lengths)
+
+
+class MSELoss(Loss):
+    """The mean squared error of each item's own samples."""
+
+    def __init__(self, *, reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+
+    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
+        return detailed(mse)(estimate, reference, lengths=lengths)
+
+
 class SASDRLoss(Loss):
     """Minus source-aggregated SDR of `(..., sources, time)` signals, which trains through silent sources."""
 
@@ -155,7 +132,7 @@ class SegmentalSNRLoss(Loss):
             hop_length=self.hop_length,
             skip_silence=self.skip_silence,
         )
-        return _negated(scores, self.max_db)
+        return self._unless_too_short(_negated(scores, self.max_db), estimate, self.frame_length)
 
 
 class SDRLoss(Loss):
@@ -182,7 +159,7 @@ class STOILoss(_IntelligibilityLoss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         value, skipped = detailed(stoi)(estimate, reference, self.sample_rate, lengths=lengths)
-        return Scores(1 - value, skipped)
+        return self._unless_too_short(Scores(1 - value, skipped), estimate, least_samples(self.sample_rate))
 
 
 class ESTOILoss(_IntelligibilityLoss):
@@ -190,7 +167,7 @@ class ESTOILoss(_IntelligibilityLoss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         value, skipped = detailed(estoi)(estimate, reference, self.sample_rate, lengths=lengths)
-        return Scores(1 - value, skipped)
+        return self._unless_too_short(Scores(1 - value, skipped), estimate, least_samples(self.sample_rate))
 
 
 class PESLoss(Loss):
@@ -210,7 +187,7 @@ class PESLoss(Loss):
         self.silence_db = None if silence_db is None else as_level(silence_db, "silence_db")
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return detailed(pes)(
+        scores = detailed(pes)(
             estimate,
             reference,
             lengths=lengths,
@@ -219,6 +196,7 @@ class PESLoss(Loss):
             silence_db=self.silence_db,
             partial_frame=self.partial_frame,
         )
+        return self._unless_too_short(scores, estimate, 0 if self.partial_frame else self.frame_length)
 
 
 class EPSLoss(Loss):
@@ -243,76 +221,8 @@ class EPSLoss(Loss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         grid = grid_for(self.frame_length, self.hop_length, self.partial_frame)
-        return smooth_eps(as_batch(estimate, reference, lengths), grid, self.silence_db)
-
-
-class PITLoss(Loss):
-    """A loss on `(..., sources, time)` signals, in the order of estimates that makes it least.
-
-    `loss` is one of these losses, whose reduction is the default, or a callable that returns one loss per item.
-    """
-
-    def __init__(self, loss: Callable[..., Tensor], *, reduction: Reduction | None = None) -> None:
-        super().__init__(reduction or (loss.reduction if isinstance(loss, Loss) else "mean"))
-        if not isinstance(loss, Loss) and (not callable(loss) or isinstance(loss, type) or _is_score(loss)):
-            raise InputError(f"PITLoss wraps a loss such as SISDRLoss(), not {loss!r}. For a metric, use pit().")
-        self.loss = loss
-
-    def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        criterion = self._inner(self.reduction)
-        scores = matched(criterion, estimate, reference, lengths)[0]
-        reduced = criterion.ratio is not None and criterion.ratio.reduction is not None
-        return scores.value if reduced else scores.reduce(self.reduction)
-
-    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return matched(self._inner(None), estimate, reference, lengths)[0]
-
-    def _inner(self, reduction: Reduction | None) -> Criterion:
-        return self.loss.criterion(reduction) if isinstance(self.loss, Loss) else criterion_of(self.loss, False, {})
-
-
-class AlignedLoss(Loss):
-    """A loss after each item's delay is taken out. Items that correlate less than `min_correlation` stay unshifted."""
-
-    def __init__(
-        self,
-        loss: Loss,
-        sample_rate: int,
-        *,
-        max_seconds: float | None = None,
-        fractional: bool = False,
-        min_correlation: float = 0.5,
-        reduction: Reduction | None = None,
-    ) -> None:
-        if not isinstance(loss, Loss):
-            raise InputError(f"AlignedLoss wraps a loss such as SISDRLoss(), not {loss!r}. For others, use align().")
-        super().__init__(reduction or loss.reduction)
-        self.loss, self.sample_rate, self.max_seconds = loss, as_sample_rate(sample_rate), max_seconds
-        self.fractional, self.min_correlation = fractional, min_correlation
-
-    def scores(self, estimate: Signal, reference: Signal, lengths: PairLengths = None) -> Scores:
-        aligned = align(
-            estimate,
-            reference,
-            self.sample_rate,
-            max_seconds=self.max_seconds,
-            fractional=self.fractional,
-            min_correlation=self.min_correlation,
-            on_mismatch="keep",
-            lengths=lengths,
-        )
-        return self.loss.scores(*aligned)
-
-    def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        if self.loss.criterion().pooled:
-            raise InputError("Sources cannot be both aligned and matched under a pooled loss; wrap SNRLoss instead.")
-        return super().criterion()
-
-
-def _is_score(function: Callable[..., Tensor]) -> bool:
-    """Whether it is one of the package's metrics that are better high, which minimising would make worse."""
-    entry = entry_of(getattr(function, "func", function))
-    return entry is not None and entry.maximize
+        scores = smooth_eps(as_batch(estimate, reference, lengths), grid, self.silence_db)
+        return self._unless_too_short(scores, estimate, 0 if self.partial_frame else self.frame_length)
 
 
 def _checked_cap(max_db: float | None) -> float | None:

@@ -1,0 +1,148 @@
+"""A user's own metrics and losses go wherever the package's do."""
+
+import math
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torchmetrics
+from torch.testing import assert_close
+from torchmetrics.functional.audio import signal_noise_ratio
+
+import torch_kudio as tk
+from torch_kudio import losses
+from torch_kudio.catalog import CATALOG
+
+from .support.corpora import RATE, command, corpus_fixture, noisy, rows_of, sentence  # noqa: F401
+
+LENGTHS = [16000, 9000, 9000]
+MODULE = """
+def gap(estimate, reference):
+    if estimate.shape[-1] == 17001:
+        raise ZeroDivisionError("no luck")
+    return {"top": (estimate - reference).abs().amax(-1), "one": 0 * estimate[:, 0] + 1}
+"""
+
+
+@pytest.fixture
+def pair():
+    return tk.samples.noisy_pair(clips=3, seconds=1)
+
+
+def worst_gap(estimate, reference):
+    return (estimate - reference).abs().amax(-1)
+
+
+def seconds(estimate, sample_rate, lengths):
+    return {"long": lengths / sample_rate, "padded": 0 * lengths + estimate.shape[-1] / sample_rate}
+
+
+def test_functions_get_what_they_name_and_no_padding(pair):
+    e, r = pair
+    expected = torch.stack([worst_gap(e[i, :n], r[i, :n]) for i, n in enumerate(LENGTHS)])
+    snr = tk.snr(e, r, lengths=LENGTHS)
+    e[1, 9000:] = math.nan
+    scores = tk.score(e, r, RATE, [worst_gap, seconds, signal_noise_ratio], lengths=LENGTHS)
+    assert list(scores) == ["worst_gap", "seconds_long", "seconds_padded", "signal_noise_ratio"]
+    assert_close(list(scores.values()), [expected, torch.tensor(LENGTHS) / RATE, torch.ones(3), snr])
+    clips = [clip[:n] for clip, n in zip(e, LENGTHS, strict=True)]
+    assert_close(tk.score(clips, None, RATE, [seconds])["seconds_long"], scores["seconds_long"])
+    wrapped = tk.callbacks.wrap(lambda x, y: float(abs(x - y).max()), workers=0)
+    assert_close(tk.score(e, r, RATE, tk.measure(wrapped, "w"), lengths=LENGTHS)["w"], expected)
+
+
+def test_options_give_a_second_column(pair):
+    pytest.importorskip("pesq")
+    scores = tk.score(*pair, RATE, ["pesq", tk.measure("pesq", "narrow", mode="nb")], workers=0)
+    assert_close(scores["narrow"], tk.pesq(*pair, RATE, mode="nb", workers=0))
+    assert (scores["narrow"] != scores["pesq"]).all()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: [tk.measure(lambda e, r: 1 / 0, "broken")], "broken raised ZeroDivisionError"),
+        (lambda: [tk.measure(lambda e, r: (e - r).mean(), "pooled")], "pooled must return one value per item"),
+        (lambda: ["snr", tk.measure("snr", zero_mean=True)], "Two metrics fill the column 'snr'"),
+        (lambda: [tk.measure("snr", zero_maen=True)], "no option 'zero_maen'"),
+    ],
+)
+def test_errors_name_the_metric(pair, make, message):
+    with pytest.raises(tk.InputError, match=message):
+        tk.score(*pair, RATE, make())
+
+
+def test_accumulators_in_a_collection_and_in_a_checkpoint(pair):
+    e, r = pair
+    collection = torchmetrics.MetricCollection({"gap": tk.metrics.Score(worst_gap), "snr": tk.metrics.SNR()})
+    collection.update(preds=e[:2], target=r[:2]), collection.update(preds=e[2:], target=r[2:])
+    assert_close(collection.compute(), {"gap": worst_gap(e, r).mean(), "snr": tk.snr(e, r).mean()})
+    metric, restored = tk.metrics.Score(seconds, RATE), tk.metrics.Score(seconds, RATE)
+    metric.persistent(True)
+    metric.update(e, lengths=LENGTHS)
+    restored.load_state_dict(metric.state_dict())
+    assert restored.compute()["seconds_long"].item() == pytest.approx(sum(LENGTHS) / 3 / RATE)
+
+
+def test_the_command_takes_a_module_and_show_needs_none(corpus, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_gap.py").write_text(MODULE)
+    status, out, err = command(capsys, "score clean good --metrics snr,my_gap:gap --csv r.csv --json r.json")
+    rows = rows_of(tk.Report.load("r.csv"))
+    assert status == 1 and "gap raised ZeroDivisionError: no luck" in err
+    assert rows["gap_one"].isna().tolist() == [False, True, False, False] and rows["snr"].notna().all()
+    Path("my_gap.py").unlink()
+    del sys.modules["my_gap"]
+    assert [command(capsys, "show", name)[1] for name in ("r.csv", "r.json")] == [out, out]
+    assert "Cannot load the metric my_gap:gap" in command(capsys, "score clean good --metrics my_gap:gap")[2]
+
+
+def test_resuming_notices_a_changed_function(corpus):
+    def scaled(factor):
+        def level(estimate):
+            return 0 * estimate[:, 0] + factor
+
+        return level
+
+    means = [tk.evaluate(None, "good", metrics=scaled(k), resume="kept").summary.loc["good", "level"] for k in (1, 2)]
+    assert means == [1, 2]
+
+
+def test_evaluate_takes_arrays_and_groups_by_rate(corpus):
+    clean = [sentence(index) for index in range(3)]
+    estimates = [torch.from_numpy(noisy(clip, 5 * index)) for index, clip in enumerate(clean)]
+    by_name = [dict(zip("abc", side, strict=True)) for side in (clean, estimates)]
+    for sides in ((clean, estimates), by_name):
+        report = tk.evaluate(*sides, sample_rate=RATE, metrics="snr")
+        assert report.per_file["snr"].tolist() == pytest.approx([0, 5, 10], abs=1e-3)
+    assert report.by("sample_rate").loc[("16000", "estimate"), "snr"] == pytest.approx(5, abs=1e-3)
+
+
+def test_the_list_of_metrics_is_the_docs_table(capsys):
+    out = command(capsys, "metrics --format markdown")[1]
+    assert all(name.replace("_", r"\_") in out for name in CATALOG)
+    assert out in (Path(__file__).parents[1] / "docs/metrics.md").read_text(encoding="utf-8")
+
+
+class GapLoss(losses.Loss):
+    def each(self, estimate, reference):
+        return worst_gap(estimate, reference)
+
+
+def test_any_loss_works_in_pit_and_after_aligning(pair):
+    e, r = pair
+    auraloss = pytest.importorskip("auraloss")
+
+    def with_lengths(estimate, reference, lengths):
+        return (estimate - reference).abs().sum(-1) / lengths
+
+    expected = {
+        GapLoss(): worst_gap(e[:, :9000], r[:, :9000]).mean(),
+        with_lengths: losses.L1Loss()(e, r, 9000),
+        torch.nn.MSELoss(): losses.MSELoss()(e, r, 9000),
+        auraloss.freq.MultiResolutionSTFTLoss(): losses.MRSTFTLoss()(e, r, 9000),
+    }
+    for loss, value in expected.items():
+        assert_close(losses.PITLoss(loss)(e.flip(0)[None], r[None], [9000]), value)
+    assert_close(losses.AlignedLoss(GapLoss(), RATE)(torch.nn.functional.pad(e, (9, 0)), r), worst_gap(e, r).mean())

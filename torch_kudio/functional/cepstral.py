@@ -1,0 +1,69 @@
+"""Mel-cepstral distortion, as the URGENT challenge computes it with pysptk and fastdtw."""
+
+import math
+
+import torch
+
+from ..convention import Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int
+from ..errors import InputError
+from ..kernels.interface import DECIBEL
+from ..primitives.cepstra import FRAME, HOP, mel_cepstra, warped_distance
+from ..primitives.moments import totals
+from ..primitives.numerics import widest
+from ..rule import Scores, judge, metric
+from .spectral import rescaled
+
+MAX_WARPED_FRAMES = 2**14
+_ORDER_AND_ALPHA = {
+    8000: (13, 0.31), 16000: (23, 0.42), 22050: (34, 0.45), 24000: (34, 0.46), 32000: (36, 0.50), 44100: (39, 0.53),
+    48000: (39, 0.55),
+}  # fmt: skip
+
+
+@metric
+def mcd(
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: Lengths = None,
+    warp: bool = True,
+    order: int | None = None,
+    alpha: float | None = None,
+) -> Scores:
+    """Mel-cepstral distortion in dB, `(..., time) -> (...)`. Lower is better; there is no gradient.
+
+    The estimate is scaled to fit the reference, and frames of 1024 samples are matched by dynamic time warping, which
+    takes at most 16384 frames: 262 s at 16 kHz, 87 s at 48 kHz. `warp=False` pairs them in order, at any length.
+    The usual sample rates have their own `order` and all-pass constant `alpha`; at any other, give both.
+
+    >>> noise = torch.randn(4000)
+    >>> mcd(noise, noise, 16000).round(decimals=4)
+    tensor(0.)
+    """
+    batch, usual = (
+        as_batch(estimate, reference, lengths),
+        _ORDER_AND_ALPHA.get(as_sample_rate(sample_rate), (None, None)),
+    )
+    order, alpha = usual[0] if order is None else order, usual[1] if alpha is None else alpha
+    if order is None or alpha is None:
+        raise InputError(f"MCD has settings for {list(_ORDER_AND_ALPHA)} Hz. At {sample_rate}, give order and alpha.")
+    order = positive_int(order, "order", 64)
+    if not (isinstance(alpha, (int, float)) and 0 <= alpha <= 0.7):
+        raise InputError(f"alpha must be a number from 0 to 0.7, not {alpha!r}.")
+    device = batch.estimate.device if widest(batch.estimate) == torch.float64 else torch.device("cpu")
+    e, r, own = (
+        x.detach().to(device) for x in (batch.estimate, batch.reference, lengths_or_full(batch.estimate, batch.lengths))
+    )
+    sums = totals(e, r, own)
+    counts = ((own - FRAME) // HOP + 1).clamp(min=0) * (sums.rr != 0)
+    live = counts * (sums.ee + sums.rr).isfinite()
+    value, most = torch.zeros_like(sums.ee), max(live.tolist(), default=0)
+    if warp and most > MAX_WARPED_FRAMES:
+        limit = MAX_WARPED_FRAMES * HOP // as_sample_rate(sample_rate)
+        raise InputError(f"MCD's time warping takes at most {limit} s at this rate. Cut the clips, or pass warp=False.")
+    if most:
+        a, b = (mel_cepstra(x, live, order, float(alpha)) for x in (rescaled(e, r, own), masked(r, own).double()))
+        value = warped_distance(a, b, live) if warp else (a - b).norm(dim=-1).sum(-1) / live.clamp(min=1)
+    scores = judge(DECIBEL * math.sqrt(2) * value, counts == 0, sums.ee + sums.rr).shaped(batch.shape, batch.dtype)
+    return Scores(*(field.to(batch.estimate.device) for field in scores))

@@ -1,0 +1,234 @@
+"""Distances between short-time spectra, `(..., time) -> (...)`. Lower is better.
+
+A spectrum is that of `torch.stft` with a periodic Hann window, of each item reflected at its own ends. An item no
+longer than half the largest FFT is skipped. A silent reference is scored, except by `lsd`.
+"""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int
+from ..errors import InputError
+from ..kernels.interface import Spectra
+from ..opaque import opaque
+from ..primitives.moments import energies
+from ..primitives.numerics import divide, root, widest
+from ..primitives.spectra import frame_counts, spectral_sums
+from ..rule import Scores, judge, metric
+
+RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
+MAX_FFT = 2**17
+
+
+class Distance(NamedTuple):
+    """A spectral distance with its options checked. It adds up the weighted means of each spectrum's four sums."""
+
+    spectra: tuple[Spectra, ...]
+    weights: tuple[float, float, float, float]
+    convergence: float = 0.0  # The weight of the root of the first sum over the second.
+    rescale: bool = False
+
+    @property
+    def least_samples(self) -> int:
+        """The shortest item that is scored."""
+        return max([spec.n_fft for spec in self.spectra]) // 2 + 1
+
+    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
+        """Of `(..., time)` signals."""
+        batch = as_batch(estimate, reference, lengths)
+        options = (tuple([tuple(spec) for spec in self.spectra]), self.weights, self.convergence, self.rescale)
+        return opaque(_distance, "functional.spectral:_distance", batch, *options).shaped(batch.shape, batch.dtype)
+
+
+@metric
+def mrstft(
+    estimate: Signal,
+    reference: Signal,
+    *,
+    lengths: Lengths = None,
+    resolutions: Sequence[Sequence[int]] = RESOLUTIONS,
+    convergence_weight: float = 1.0,
+    log_weight: float = 1.0,
+    linear_weight: float = 0.0,
+) -> Scores:
+    """The multi-resolution STFT distance (Yamamoto et al. 2020), as auraloss gives it for one item.
+
+    It is the mean over the `resolutions`, each `(n_fft, hop, window)`, of the spectral convergence |R - E| / |R| and
+    the means of |ln E - ln R| and |E - R|, with magnitudes of at least 1e-4. A silent reference has no convergence.
+
+    >>> noise = torch.randn(16000)
+    >>> round(mrstft(2 * noise, noise).item(), 3), round(1 + math.log(2), 3)
+    (1.693, 1.693)
+    """
+    distance = multi_resolution(resolutions, convergence_weight, log_weight, linear_weight)
+    return distance.scores(estimate, reference, lengths)
+
+
+@metric
+def stft_distance(
+    estimate: Signal,
+    reference: Signal,
+    *,
+    lengths: Lengths = None,
+    windows: Sequence[int] = (2048, 512),
+    power: float = 2.0,
+    linear_weight: float = 1.0,
+) -> Scores:
+    """The STFT distance of neural codecs (Kumar et al. 2023).
+
+    It is the sum over the `windows`, each with a hop of a quarter, of `power` x the mean of |log10 E - log10 R|, with
+    magnitudes of at least 1e-5, and `linear_weight` x the mean of |E - R|.
+    """
+    return multi_scale(windows, power, linear_weight).scores(estimate, reference, lengths)
+
+
+@metric
+def mel_distance(
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: Lengths = None,
+    windows: Sequence[int] = (2048, 512),
+    bands: Sequence[int] = (150, 80),
+    power: float = 2.0,
+    linear_weight: float = 1.0,
+) -> Scores:
+    """`stft_distance` on Slaney's mel bands of the magnitudes, with a number of `bands` for each window."""
+    return multi_scale(windows, power, linear_weight, (bands, sample_rate)).scores(estimate, reference, lengths)
+
+
+@metric
+def compressed_mse(
+    estimate: Signal,
+    reference: Signal,
+    *,
+    lengths: Lengths = None,
+    n_fft: int = 400,
+    hop_length: int = 100,
+    power: float = 0.3,
+    complex_weight: float = 0.3,
+) -> Scores:
+    """The mean squared error of spectra whose magnitudes are raised to `power` (Braun and Tashev 2021).
+
+    That of the complex bins has the share `complex_weight`, and that of the magnitudes the rest.
+    """
+    return compressed(n_fft, hop_length, power, complex_weight).scores(estimate, reference, lengths)
+
+
+@metric
+def lsd(
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: Lengths = None,
+    n_fft: int | None = None,
+    hop_length: int | None = None,
+    rescale: bool = True,
+    log10: bool = False,
+    floor: float = 1e-8,
+) -> Scores:
+    """Log-spectral distance: the mean over frames of the RMS over bins of ln(R² / (E + floor)² + floor).
+
+    The defaults are the URGENT challenge's: frames of 32 ms every 16 ms, zeros at the ends, and the estimate scaled to
+    fit the reference. For bandwidth extension pass `n_fft=2048, hop_length=512, rescale=False, log10=True`.
+    """
+    return log_spectral(sample_rate, n_fft, hop_length, rescale, log10, floor).scores(estimate, reference, lengths)
+
+
+def multi_resolution(resolutions: Sequence[Sequence[int]], convergence: float, log: float, linear: float) -> Distance:
+    """The options of `mrstft`."""
+    triples = [_listed(entry, "Each of the resolutions", 3) for entry in _listed(resolutions, "resolutions")]
+    spectra = tuple(_checked(Spectra("magnitudes", n_fft, hop, window, 1e-8)) for n_fft, hop, window in triples)
+    given = {"convergence_weight": convergence, "log_weight": log, "linear_weight": linear}
+    convergence, log, linear = (weight / len(spectra) for weight in _weights(given))
+    return Distance(spectra, (0.0, 0.0, log, linear), convergence)
+
+
+def multi_scale(
+    windows: Sequence[int], power: float, linear: float, mel: tuple[Sequence[int], int] | None = None
+) -> Distance:
+    """The options of `stft_distance` or, given the bands and the sample rate, of `mel_distance`."""
+    sizes = [positive_int(size, "A window", MAX_FFT) for size in _listed(windows, "windows")]
+    bands, rate = [0] * len(sizes), 0
+    if mel is not None:
+        bands = [positive_int(count, "A number of bands", 4096) for count in _listed(mel[0], "bands", len(sizes))]
+        rate = as_sample_rate(mel[1])
+    spectra = [Spectra("magnitudes", n, max(n // 4, 1), n, 0.0, 1e-5, bands[i], rate) for i, n in enumerate(sizes)]
+    power, linear = _weights({"power": power, "linear_weight": linear})
+    return Distance(tuple(_checked(spec) for spec in spectra), (0.0, 0.0, power / math.log(10), linear))
+
+
+def compressed(n_fft: int, hop: int, power: float, share: float) -> Distance:
+    """The options of `compressed_mse`."""
+    power, share = _weights({"power": power, "complex_weight": share})
+    if not (0 < power <= 2 and share <= 1):
+        raise InputError(f"power must be above 0 and at most 2, and complex_weight at most 1, not {power} and {share}.")
+    return Distance((_checked(Spectra("compressed", n_fft, hop, n_fft, 1e-9, power)),), (1 - share, share, 0.0, 0.0))
+
+
+def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, log10: bool, floor: float) -> Distance:
+    """The options of `lsd`."""
+    if not (isinstance(floor, (int, float)) and 1e-15 <= floor <= 1):
+        raise InputError(f"floor must be a number from 1e-15 to 1, not {floor!r}.")
+    rate = as_sample_rate(rate)
+    n_fft, hop = rate * 32 // 1000 if n_fft is None else n_fft, rate * 16 // 1000 if hop is None else hop
+    spec = _checked(Spectra("lsd", n_fft, hop, n_fft, float(floor)))
+    weight = (spec.n_fft // 2 + 1) ** 0.5 / (math.log(10) if log10 else 1)
+    return Distance((spec,), (weight, 0.0, 0.0, 0.0), rescale=bool(rescale))
+
+
+def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
+    """The multiple of each estimate that is nearest to its reference, at the widest precision."""
+    ee, rr, dd = energies(e, r, lengths)
+    return masked(e, lengths).to(ee.dtype) * ((ee + rr - dd) / 2 / (ee + 1e-8)).unsqueeze(-1)
+
+
+def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
+    distance = Distance(tuple(Spectra(*spec) for spec in spectra), *options)
+    e, r, is_lsd = batch.estimate.to(batch.dtype), batch.reference.to(batch.dtype), distance.spectra[0].kind == "lsd"
+    ee, rr, _ = energies(e, r, batch.lengths)
+    lengths = lengths_or_full(e, batch.lengths)
+    unscorable = (lengths < distance.least_samples) | ((rr == 0) & is_lsd)
+    lengths, value = lengths.masked_fill(unscorable, 0), torch.zeros_like(ee)
+    if is_lsd:  # Its floor lies far below the rounding of a float32 transform.
+        e, r = rescaled(e, r, lengths) if distance.rescale else e.to(widest(e)), r.to(widest(r))
+    for spec in distance.spectra if e.shape[0] and e.shape[1] >= distance.least_samples else ():
+        sums = spectral_sums(e, r, lengths, spec).unbind(-1)
+        count = frame_counts(lengths, spec).clamp(min=1) * (spec.bands or spec.n_fft // 2 + 1)
+        value = value + sum(weight * sums[term] for term, weight in enumerate(distance.weights) if weight) / count
+        if distance.convergence:
+            value = value + distance.convergence * root(divide(sums[0], sums[1])) * (rr != 0)
+    return judge(value, unscorable, ee + rr)
+
+
+def _listed(values: Sequence, name: str, count: int | None = None) -> list:
+    if not isinstance(values, Sequence) or isinstance(values, str) or not values or count not in (None, len(values)):
+        raise InputError(f"{name} must be a list of {count or 'one or more'} entries, not {values!r}.")
+    return list(values)
+
+
+def _checked(spec: Spectra) -> Spectra:
+    n_fft, hop = positive_int(spec.n_fft, "n_fft", MAX_FFT), positive_int(spec.hop, "The hop")
+    window = positive_int(spec.window, "The window")
+    if not (hop <= window <= n_fft and window >= 4):
+        raise InputError(
+            f"An FFT of {n_fft} with a hop of {hop} and a window of {window} cannot be: the window must have at least "
+            "4 samples, and be no shorter than the hop and no longer than the FFT."
+        )
+    return Spectra(spec.kind, n_fft, hop, window, spec.floor, spec.knee, spec.bands, spec.sample_rate)
+
+
+def _weights(given: dict[str, float]) -> list[float]:
+    for name, weight in given.items():
+        if isinstance(weight, bool) or not isinstance(weight, (int, float, numbers.Real)) or not 0 <= weight < math.inf:
+            raise InputError(f"{name} must be a number that is not negative, not {weight!r}.")
+    if not any(weight > 0 for weight in given.values()):
+        raise InputError(f"With {' and '.join(given)} at 0 there is nothing to measure.")
+    return [float(weight) for weight in given.values()]

@@ -1,0 +1,29 @@
+"""Plain distances between waveforms, `(..., time) -> (...)`. Lower is better, and a silent reference is scored."""
+
+from ..convention import Lengths, Signal, as_batch, lengths_or_full, masked
+from ..primitives.moments import energies
+from ..rule import Scores, judge, metric
+
+
+@metric
+def l1(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
+    """The mean of |e - r|.
+
+    >>> import torch
+    >>> l1(torch.tensor([1.0, -3.0, 9.0]), torch.zeros(3), lengths=2)
+    tensor(2.)
+    """
+    batch = as_batch(estimate, reference, lengths)
+    count = lengths_or_full(batch.estimate, batch.lengths)
+    error = masked(batch.estimate.to(batch.dtype) - batch.reference.to(batch.dtype), batch.lengths)
+    total = error.abs().sum(-1)
+    return judge(total / count.clamp(min=1), count == 0, total).shaped(batch.shape, batch.dtype)
+
+
+@metric
+def mse(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
+    """The mean of (e - r)²."""
+    batch = as_batch(estimate, reference, lengths)
+    e, r, count = batch.estimate, batch.reference, lengths_or_full(batch.estimate, batch.lengths)
+    total = energies(e, r, batch.lengths)[2]
+    return judge(total / count.clamp(min=1), count == 0, total).shaped(batch.shape, batch.dtype)

@@ -1,0 +1,1 @@
+"""The metrics that need a model. Its packages and weights load on first use."""

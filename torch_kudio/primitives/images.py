@@ -1,0 +1,126 @@
+"""What filtered references explain of estimates: BSS-eval v4's filters for one track, and the energies per frame.
+
+All of it is in float64 and in blocks, so that no whole track is ever widened or transformed.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..convention import masked
+from .numerics import fft_size
+
+CPU_BUDGET, DEVICE_BUDGET = 2**17, 2**21  # Samples of each row that are transformed at once.
+_LEAST_EIGENVALUE = 1e-11  # Of the scaled correlations. The noise of 16-bit samples keeps them far above it.
+
+
+class Rows(NamedTuple):
+    """The channels of all stems, one stem after another."""
+
+    signal: Tensor
+    lengths: Tensor
+    device: torch.device  # On which to compute.
+
+    def excerpt(self, start: int, size: int) -> Tensor:
+        """So many samples, with zeros past each row's length."""
+        piece = self.signal[:, start : start + size]
+        piece = piece if start + size <= self.lengths.min() else masked(piece, self.lengths - start)
+        return pad(piece.to(self.device), (0, size - piece.shape[-1])).double()
+
+    @property
+    def budget(self) -> int:
+        return CPU_BUDGET if self.device.type == "cpu" else DEVICE_BUDGET
+
+
+class Filters(NamedTuple):
+    """As `(references, estimates, taps)`: from all references, and for each stem from its own."""
+
+    every: Tensor
+    own: Tensor
+    determined: bool
+
+
+def fit(e: Rows, r: Rows, stems: int, taps: int) -> Filters:
+    """The least-squares filters over the whole track."""
+    rows, channels = len(r.signal), len(r.signal) // stems
+    auto, cross = _correlations(e, r, taps).split(rows, 1)
+    power = auto[..., 0].diagonal()
+    scale = torch.where(power > 0, power.rsqrt(), 0)
+    auto, cross = auto * (scale[:, None] * scale)[..., None], cross * scale[:, None, None]
+    auto[..., 0].diagonal().fill_(1)  # A silent channel then gets a filter of zeros.
+    every, determined = _solve(auto, cross)
+    own = [
+        _solve(auto[part, part], cross[part, part])[0] * scale[part, None, None]
+        for part in (slice(k, k + channels) for k in range(0, rows, channels))
+    ]
+    return Filters(every * scale[:, None, None], torch.stack(own), determined)
+
+
+def energies(e: Rows, r: Rows, filters: Filters, starts: Sequence[int], length: int) -> Tensor:
+    """|own - r|², |own|², |all - own|², |all|² and |e - all|² of each stem's frames, as `(5, stems, frames)`.
+
+    Each frame is filtered from rest, and its tail counts. By Parseval's theorem nothing is transformed back.
+    """
+    stems, channels, _, taps = filters.own.shape
+    size, parts = fft_size(length + taps - 1), []
+    every, own = torch.fft.rfft(filters.every, size), torch.fft.rfft(filters.own, size)
+    for start in starts:
+        x, y = (torch.fft.rfft(rows.excerpt(start, length), size) for rows in (e, r))
+        explained, image = every[0] * y[0], own[:, 0] * y[::channels].unsqueeze(1)
+        for row in range(1, len(y)):
+            explained.addcmul_(every[row], y[row])
+        for channel in range(1, channels):
+            image.addcmul_(own[:, channel], y[channel::channels].unsqueeze(1))
+        image = image.flatten(0, 1)
+        signals = (y.sub_(image), image, explained - image, explained, x.sub_(explained))
+        parts.append(torch.stack([_energy(signal.unflatten(0, (stems, channels))) for signal in signals]))
+    return torch.stack(parts, -1) / size
+
+
+def _energy(spectra: Tensor) -> Tensor:
+    """Over the channels, and over the bins of both halves of an even transform."""
+    parts = torch.view_as_real(spectra).flatten(-2)
+    return 2 * torch.linalg.vector_norm(parts, dim=(1, 2)).square() - parts[..., :: parts.shape[-1] - 2].square().sum(
+        (1, 2)
+    )
+
+
+def _correlations(e: Rows, r: Rows, taps: int) -> Tensor:
+    """The sum over t of r[i, t] y[j, t + lag] as `(i, j, lags)`, where y is the references and then the estimates."""
+    size, time = fft_size(max(4 * taps, 1024)), int(r.lengths.max())
+    block, rows = size - taps + 1, len(r.signal)
+    step = max(r.budget // block, 1) * block
+    total = torch.zeros(size // 2 + 1, rows, 2 * rows, dtype=torch.complex128, device=r.device)
+    for start in range(0, time, step):
+        span = min(step, math.ceil((time - start) / block) * block)
+        both = torch.cat([signal.excerpt(start, span + taps - 1) for signal in (r, e)])
+        x, y = (
+            torch.fft.rfft(both[:rows, :span].unflatten(-1, (-1, block)), size),
+            torch.fft.rfft(both.unfold(-1, size, block)),
+        )
+        total.baddbmm_(x.permute(2, 1, 0).contiguous().mH, y.permute(2, 1, 0).contiguous())
+    return torch.fft.irfft(total.permute(1, 2, 0), size)[..., :taps]
+
+
+def _solve(auto: Tensor, cross: Tensor) -> tuple[Tensor, bool]:
+    """The filters, and whether rounding leaves them as they are. The diagonal is loaded only if it must be."""
+    rows, _, taps = auto.shape
+    both_ways = torch.cat([auto.transpose(0, 1)[..., 1:].flip(-1), auto], -1)
+    # With the columns' taps in reverse each block is a Hankel matrix, which is a view.
+    matrix = both_ways.unfold(-1, taps, 1).transpose(1, 2).flip(-1).reshape(rows * taps, rows * taps)
+    for loading in (0, *(10.0**power for power in range(-14, 1))):
+        matrix.diagonal().fill_(1 + loading)
+        lower, broken = torch.linalg.cholesky_ex(matrix.mT)
+        if not broken:
+            break
+    probe = torch.arange(rows * taps, device=auto.device).double().square().sin()  # Has some of every eigenvector.
+    right = torch.cat([cross.transpose(1, 2).flatten(0, 1), probe.unsqueeze(-1)], -1)
+    solved = torch.linalg.solve_triangular(
+        lower.mT, torch.linalg.solve_triangular(lower, right, upper=False), upper=True
+    )
+    determined = not loading and bool(solved[:, -1].norm() * _LEAST_EIGENVALUE < probe.norm())
+    return solved[:, :-1].unflatten(0, (rows, taps)).transpose(1, 2), determined
