@@ -1,4 +1,4 @@
-"""Train a small denoiser in Lightning, on padded batches, with SISDRLoss plus STOILoss.
+"""Train a small denoiser in Lightning, on padded batches, with a sum of SI-SDR, STOI and MR-STFT losses.
 
     python examples/denoiser.py [--speech FOLDER] [--noise FOLDER]
 
@@ -20,7 +20,7 @@ from torchaudio import transforms
 
 import torch_kudio as tk
 from torch_kudio.lightning import ScoreCallback
-from torch_kudio.losses import SISDRLoss, STOILoss
+from torch_kudio.losses import MRSTFTLoss, SISDRLoss, STOILoss, SumLoss
 from torch_kudio.metrics import SISDR
 
 RATE = 16_000
@@ -29,7 +29,7 @@ BATCH = 8
 SNR_DB = (-5, 10)
 TRAIN_SECONDS, HELD_OUT_SECONDS = (1.5, 2.5), 10
 HELD_OUT_CLIPS = 24
-STOI_WEIGHT = 10  # 0.1 of STOI counts as much as 1 dB
+WEIGHTS = (1, 10, 1)  # 1 dB of SI-SDR counts as much as 0.1 of STOI, or 1 of MR-STFT
 METRICS = {"si_sdr": "SI-SDR (dB)", "sdr": "SDR (dB)", "stoi": "STOI", "estoi": "ESTOI"}
 
 Batch = dict[str, Tensor]
@@ -46,7 +46,7 @@ class Denoiser(lightning.LightningModule):
         self.encode = nn.Sequential(nn.Linear(N_FFT // 2 + 1, hidden), nn.LayerNorm(hidden), nn.ReLU())
         self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
         self.mask = nn.Sequential(nn.Linear(2 * hidden, N_FFT // 2 + 1), nn.Sigmoid())
-        self.si_sdr_loss, self.stoi_loss = SISDRLoss(), STOILoss(RATE)
+        self.loss = SumLoss(SISDRLoss(), STOILoss(RATE), MRSTFTLoss(), weights=WEIGHTS)
         self.train_improvement = SISDR(improvement=True)
 
     def forward(self, noisy: Tensor) -> Tensor:
@@ -62,7 +62,9 @@ class Denoiser(lightning.LightningModule):
         estimate, clean, lengths = self(batch["mixture"]), batch["reference"], batch["lengths"]
         self.train_improvement.update(estimate, clean, lengths, mixture=batch["mixture"])
         self.log("train/si_sdr_i", self.train_improvement, on_step=False, on_epoch=True, batch_size=len(clean))
-        return self.si_sdr_loss(estimate, clean, lengths) + STOI_WEIGHT * self.stoi_loss(estimate, clean, lengths)
+        terms = self.loss.terms(estimate, clean, lengths)
+        self.log_dict({f"train/{name}": term for name, term in terms.items()})
+        return sum(terms.values())
 
     def validation_step(self, batch: Batch) -> Batch:
         return {"estimate": self(batch["mixture"]), **batch}  # ScoreCallback does the rest

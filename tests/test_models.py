@@ -116,3 +116,25 @@ def test_bad_input_is_refused(separator, inputs, call, message):
 def test_bad_sizes_are_refused_by_name(name):
     with pytest.raises(InputError, match=name):
         InformedSeparatorWithAttention(**{**SMALL, name: 0})
+
+
+def test_the_authors_weights_load():
+    parts = {
+        "mix_encoder.LSTM": torch.nn.LSTM(7, 3, 2, bidirectional=True),
+        "side_info_encoder.LSTM": torch.nn.LSTM(2, 4, 1, bidirectional=True),
+        "connection.fc": torch.nn.Linear(14, 5),
+        "target_decoder.LSTM": torch.nn.LSTM(5, 6, 3, bidirectional=True),
+        "target_decoder.fc": torch.nn.Linear(12, 9),
+    }
+    state = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.state_dict().items()}
+    state["attention.w_s"] = torch.randn(6, 8)
+    model = InformedSeparatorWithAttention.from_authors(state)
+    assert torch.equal(model.bilinear.weight, state["attention.w_s"])
+    assert torch.equal(model.decoder.weight_hh_l2_reverse, state["target_decoder.LSTM.weight_hh_l2_reverse"])
+    assert model(torch.rand(1, 5, 7), torch.rand(1, 3, 2)).magnitudes.shape == (1, 5, 9)
+    for wrong, message in (
+        ({"model_state_dict": state}, "pass the state_dict"),
+        (dict(list(state.items())[1:]), "lacks"),
+    ):
+        with pytest.raises(InputError, match=message):
+            InformedSeparatorWithAttention.from_authors(wrong)

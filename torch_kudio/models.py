@@ -1,5 +1,6 @@
 """The separator for which PES and EPS were invented."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,16 @@ from .convention import Lengths, positive_int, within
 from .errors import InputError
 
 __all__ = ["InformedSeparatorWithAttention", "Separation"]
+
+# What the authors' model calls each part.
+_AUTHORS = {
+    "mix_encoder.LSTM.": "mix_encoder.",
+    "side_info_encoder.LSTM.": "side_info_encoder.",
+    "attention.w_s": "bilinear.weight",
+    "connection.fc.": "connector.",
+    "target_decoder.LSTM.": "decoder.",
+    "target_decoder.fc.": "output.",
+}
 
 
 class Separation(NamedTuple):
@@ -81,6 +92,32 @@ class InformedSeparatorWithAttention(nn.Module):
         self.output = nn.Linear(
             2 * self.decoder.hidden_size, positive_int(target_decoding_features, "target_decoding_features")
         )
+
+    @classmethod
+    def from_authors(cls, state_dict: Mapping[str, Tensor]) -> "InformedSeparatorWithAttention":
+        """The model with the sizes and weights in a `state_dict` of the authors' own class (schufo/wiass)."""
+        state = {}
+        for key, value in state_dict.items():
+            name = str(key).removeprefix("module.")  # As DataParallel saves them.
+            if (prefix := next((prefix for prefix in _AUTHORS if name.startswith(prefix)), None)) is None:
+                raise InputError(
+                    f"{key!r} is no weight of the authors' model. Of a checkpoint, pass the state_dict in it."
+                )
+            state[_AUTHORS[prefix] + name.removeprefix(prefix)] = value
+
+        def sizes(lstm: str) -> tuple[int, int, int]:
+            layers = sum(key.startswith(f"{lstm}.weight_ih") for key in state) // 2
+            return state[f"{lstm}.weight_ih_l0"].shape[1], state[f"{lstm}.weight_hh_l0"].shape[1], layers
+
+        try:
+            connector, hidden, layers = sizes("decoder")
+            model = cls(
+                *sizes("mix_encoder"), *sizes("side_info_encoder"), connector, hidden, len(state["output.bias"]), layers
+            )
+            model.load_state_dict(state)
+        except (KeyError, RuntimeError) as error:
+            raise InputError(f"The state_dict lacks or misshapes some of the authors' weights: {error}") from error
+        return model
 
     def forward(
         self, mix: Tensor, side_info: Tensor, *, mix_lengths: Lengths = None, side_info_lengths: Lengths = None

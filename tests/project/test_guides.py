@@ -12,7 +12,11 @@ BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOT
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("guide", "needs"),
-    [("../README.md", []), ("metrics.md", []), ("training.md", []), ("lightning.md", ["lightning", "pesq"])],
+    [
+        *((name, []) for name in ("../README.md", "metrics.md", "training.md", "music.md", "own-metrics.md")),
+        ("no-reference.md", ["jiwer"]),
+        ("lightning.md", ["lightning", "pesq"]),
+    ],
 )
 def test_the_guide_runs(guide, needs, tmp_path, monkeypatch, capsys):
     for package in needs:

@@ -87,7 +87,7 @@ def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractio
     first, last = -_reach(limit, r.shape[-1]) - margin, _reach(limit, e.shape[-1]) + margin
     lags = Lags(first, last - first + 1, pair.dtype)
     if e.is_cpu and pair.dtype == torch.float32 and not fractional and kernels.find("correlation.centred", e, r):
-        means = torch.stack([totals(x, x, n).e / n.clamp(min=1) for x, n in ((r, r_lengths), (e, e_lengths))]).float()
+        means = _means(pair, e_lengths, r_lengths)
         products = correlate_centred(r, e, r_lengths, e_lengths, means, lags)
         witness = means.sum(0)
     else:
@@ -108,6 +108,16 @@ def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractio
         correlation = overlap_correlation(e, r, delay, overlap, means)
     correlation = correlation.clamp(-1, 1).to(pair.dtype) + 0 * witness
     return Alignment(*[field.reshape(pair.shape) for field in (delay, correlation, overlap)], sample_rate)  # type: ignore[call-arg, arg-type]
+
+
+def _means(pair: WholePair, e_lengths: Tensor, r_lengths: Tensor) -> Tensor:
+    """Those of the references, then those of the estimates, in float32."""
+    e, r = pair.estimate, pair.reference
+    if e.shape == r.shape and pair.estimate_lengths is pair.reference_lengths:
+        sums = totals(r, e, e_lengths)[:2]
+    else:
+        sums = totals(r, r, r_lengths).e, totals(e, e, e_lengths).e
+    return (torch.stack(sums) / torch.stack([r_lengths, e_lengths]).clamp(min=1)).float()
 
 
 def _without_mean(signal: Tensor, lengths: Tensor, dtype: torch.dtype) -> Tensor:

@@ -187,7 +187,7 @@ def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, l
 def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
     """The multiple of each estimate that is nearest to its reference, at the widest precision."""
     ee, rr, dd = energies(e, r, lengths)
-    return masked(e, lengths).to(ee.dtype) * ((ee + rr - dd) / 2 / (ee + 1e-8)).unsqueeze(-1)
+    return masked(e, lengths) * ((ee + rr - dd) / 2 / (ee + 1e-8)).unsqueeze(-1)
 
 
 def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
@@ -198,7 +198,7 @@ def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
     unscorable = (lengths < distance.least_samples) | ((rr == 0) & is_lsd)
     lengths, value = lengths.masked_fill(unscorable, 0), torch.zeros_like(ee)
     if is_lsd:  # Its floor lies far below the rounding of a float32 transform.
-        e, r = rescaled(e, r, lengths) if distance.rescale else e.to(widest(e)), r.to(widest(r))
+        e, r = rescaled(e, r, batch.lengths) if distance.rescale else e.to(widest(e)), r.to(widest(r))
     for spec in distance.spectra if e.shape[0] and e.shape[1] >= distance.least_samples else ():
         sums = spectral_sums(e, r, lengths, spec).unbind(-1)
         count = frame_counts(lengths, spec).clamp(min=1) * (spec.bands or spec.n_fft // 2 + 1)

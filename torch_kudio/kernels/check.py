@@ -14,6 +14,7 @@ from .. import losses, samples
 from ..errors import InputError, KernelWarning
 from ..functional.cepstral import mcd
 from ..functional.delay import find_delay
+from ..primitives.convolution import rectified
 from . import paused, recorded
 
 RATE = samples.SAMPLE_RATE
@@ -63,6 +64,10 @@ def _work() -> dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]]:
         ]
         return torch.cat([field for own in found for field in (own.milliseconds, own.correlation)])
 
+    def layer(e: Tensor, r: Tensor, _: Tensor) -> Tensor:
+        image, weight = e.detach().reshape(2, 32, 50, 80), r.flatten()[-32 * 32 * 9 :].reshape(32, 32, 3, 3)
+        return rectified(image, weight, r[0, :32], 1)
+
     return {
         "SI-SDR": losses.SISDRLoss(reduction="none"),
         "PIT": lambda e, r, lengths: pit(e.unflatten(0, (2, 4)).flip(1), r.unflatten(0, (2, 4)), lengths[:2]),
@@ -77,6 +82,7 @@ def _work() -> dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]]:
         "Compressed MSE": losses.CompressedMSELoss(reduction="none"),
         "LSD": losses.LSDLoss(RATE, reduction="none"),
         "MCD": lambda e, r, lengths: mcd(e, r, RATE, lengths=lengths),
+        "A layer of DNSMOS": layer,
     }
 
 

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, max_pool2d, pad
+from torch.nn.functional import max_pool2d, pad
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, moved
 from ..errors import ItemWarning, warn
 from ..primitives import conversion
+from ..primitives.convolution import rectified
 from ..primitives.numerics import constant, widest
 from ..primitives.spectra import mel_filters
 from ..rule import Scores, judge
@@ -145,10 +146,10 @@ def _samples(x: Tensor, places: Sequence[_Place], size: int, offset: int = 0) ->
     return x[row, (start + offset + torch.arange(size, device=x.device)) % length].to(widest(x))
 
 
-def _layers(x: Tensor, weights: Sequence[Tensor], pooled: Sequence[int] = (), padding: Any = 1) -> Tensor:
+def _layers(x: Tensor, weights: Sequence[Tensor], pooled: Sequence[int] = (), padding: int = 1) -> Tensor:
     for index in range(len(weights) // 2):
-        x = conv2d(x, weights[2 * index], weights[2 * index + 1], padding=padding)
-        x = (max_pool2d(x, 2) if index in pooled else x).relu_()
+        x = rectified(x, weights[2 * index], weights[2 * index + 1], padding)
+        x = max_pool2d(x, 2) if index in pooled else x
     return x
 
 
@@ -167,7 +168,7 @@ def _image(frames: Tensor, dtype: torch.dtype) -> Tensor:
 def _p835(x: Tensor, places: list[_Place], weights: list[Tensor]) -> Tensor:
     transform = torch.cat(weights[:2]).squeeze(-1).T.to(widest(x))
 
-    def front(starts: Sequence[_Place], frames: int, first: int, padding: Any) -> Tensor:
+    def front(starts: Sequence[_Place], frames: int, first: int, padding: int) -> Tensor:
         samples = _samples(x, starts, (frames + 1) * HOP, first * HOP).unfold(-1, 2 * HOP, HOP)
         power = (samples @ transform).square().unflatten(-1, (2, -1)).sum(-2)
         return _layers(_image(power.clamp(min=1e-12).log10(), x.dtype), weights[2:10], [3], padding)
@@ -181,7 +182,7 @@ def _p835(x: Tensor, places: list[_Place], weights: list[Tensor]) -> Tensor:
             [key for key in needed if key not in strips],
         )
         for keys in (new[first : first + strips_at_once] for first in range(0, len(new), strips_at_once)):
-            strips.update(zip(keys, front(keys, 108, 0, (0, 1)).split(1), strict=True))
+            strips.update(zip(keys, front(keys, 108, 0, 0).split(1), strict=True))
         middles = torch.cat([torch.cat([strips[place.later(second)] for second in range(9)], 2) for place in own])
         whole = torch.cat([front(own, 8, 0, 1)[:, :, :2], middles[:, :, :446], front(own, 8, 892, 1)[:, :, 2:]], 2)
         results.append(_head(_layers(whole, weights[10:16], [0, 1]), weights[16:]))

@@ -110,17 +110,35 @@ def _solve(auto: Tensor, cross: Tensor) -> tuple[Tensor, bool]:
     """The filters, and whether rounding leaves them as they are. The diagonal is loaded only if it must be."""
     rows, _, taps = auto.shape
     both_ways = torch.cat([auto.transpose(0, 1)[..., 1:].flip(-1), auto], -1)
-    # With the columns' taps in reverse each block is a Hankel matrix, which is a view.
-    matrix = both_ways.unfold(-1, taps, 1).transpose(1, 2).flip(-1).reshape(rows * taps, rows * taps)
     for loading in (0, *(10.0**power for power in range(-14, 1))):
-        matrix.diagonal().fill_(1 + loading)
-        lower, broken = torch.linalg.cholesky_ex(matrix.mT)
-        if not broken:
+        if panels := _factorised(both_ways, loading):
             break
     probe = torch.arange(rows * taps, device=auto.device).double().square().sin()  # Has some of every eigenvector.
-    right = torch.cat([cross.transpose(1, 2).flatten(0, 1), probe.unsqueeze(-1)], -1)
-    solved = torch.linalg.solve_triangular(
-        lower.mT, torch.linalg.solve_triangular(lower, right, upper=False), upper=True
-    )
-    determined = not loading and bool(solved[:, -1].norm() * _LEAST_EIGENVALUE < probe.norm())
-    return solved[:, :-1].unflatten(0, (rows, taps)).transpose(1, 2), determined
+    x = torch.cat([cross.transpose(1, 2).flatten(0, 1), probe.unsqueeze(-1)], -1)
+    steps = [(panel[:taps], panel[taps:], x[k * taps :][:taps], x[k * taps + taps :]) for k, panel in enumerate(panels)]
+    for diagonal, below, own, rest in steps:
+        rest -= below @ own.copy_(torch.linalg.solve_triangular(diagonal, own, upper=False))
+    for diagonal, below, own, rest in steps[::-1]:
+        own.copy_(torch.linalg.solve_triangular(diagonal.T, own - below.T @ rest, upper=True))
+    determined = not loading and bool(x[:, -1].norm() * _LEAST_EIGENVALUE < probe.norm())
+    return x[:, :-1].unflatten(0, (rows, taps)).transpose(1, 2), determined
+
+
+def _factorised(both_ways: Tensor, loading: float) -> list[Tensor]:
+    """Cholesky's factor as a panel for each reference, from the diagonal down, or none if it breaks down.
+
+    Made by blocks, the matrix's upper half never exists, and nothing is copied to be transposed.
+    """
+    taps, panels = (both_ways.shape[-1] + 1) // 2, list[Tensor]()
+    for column in range(len(both_ways)):
+        # With its columns in reverse, each Toeplitz block is a Hankel matrix, which is a view.
+        panel = both_ways[column:, column].unfold(-1, taps, 1).flip(-1).flatten(0, 1)
+        panel[:taps].diagonal().fill_(1 + loading)
+        for earlier in panels:
+            panel.addmm_(earlier[-len(panel) :], earlier[-len(panel) :][:taps].T, alpha=-1)
+        panel[:taps], broken = torch.linalg.cholesky_ex(panel[:taps])
+        if broken:
+            return []
+        panel[taps:] = torch.linalg.solve_triangular(panel[:taps].T, panel[taps:], upper=True, left=False)
+        panels.append(panel)
+    return panels

@@ -7,30 +7,13 @@ from torch import Tensor
 
 from ..interface import Polyphase, rows
 from ..resampler import Resampler
-from .launch import Kernel, empty, helper, threads_for
+from .launch import Kernel, empty, threads_for
 from .memory import at, put
+from .products import TOGETHER, six_rows
 from .signals import excerpt, length_of
-from .simd import load16, store, zeros_like
 from .team import seat, share
 
-TOGETHER = 6  # Periods that share each load of weights: enough to hide the latency, few enough for AVX2's registers.
 TASK_SAMPLES = 4096
-
-
-@helper
-def _group(x: Any, inputs: int, weights: Any, window: int, y: Any, outputs: int) -> None:
-    x1, x2, x3, x4, x5 = at(x, inputs), at(x, 2 * inputs), at(x, 3 * inputs), at(x, 4 * inputs), at(x, 5 * inputs)
-    y0 = y1 = y2 = y3 = y4 = y5 = zeros_like(load16(weights, 0))
-    for k in range(window):
-        w = load16(weights, 16 * k)
-        y0, y1, y2 = y0 + w * x[k], y1 + w * x1[k], y2 + w * x2[k]
-        y3, y4, y5 = y3 + w * x3[k], y4 + w * x4[k], y5 + w * x5[k]
-    store(y, 0, y0)
-    store(y, outputs, y1)
-    store(y, 2 * outputs, y2)
-    store(y, 3 * outputs, y3)
-    store(y, 4 * outputs, y4)
-    store(y, 5 * outputs, y5)
 
 
 @Kernel
@@ -51,7 +34,7 @@ def _polyphase(work: Any) -> None:
             start, own = lead - (reach - group * 16 * down) // up, at(weights, group * window * 16)
             for period in range(0, (count + outputs - 1) // outputs, TOGETHER):
                 source, target = at(staged, period * inputs + start), at(results, period * outputs + group * 16)
-                _group(source, inputs, own, window, target, outputs)
+                six_rows(source, inputs, own, window, target, outputs)
         target, scale = at(y, row * y_time + first * outputs), gain[row]
         for index in range(count):
             put(target, index, results[index] * scale)
