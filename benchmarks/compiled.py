@@ -12,8 +12,9 @@ from .races import RATE, Speech
 LOSSES = {
     "SI-SDR, like SNR, SDI and SA-SDR": losses.SISDRLoss(),
     "SI-SDR under PIT": losses.PITLoss(losses.SISDRLoss()),
-    "Segmental SNR, like PES, EPS and MSE": losses.SegmentalSNRLoss(),
+    "Segmental SNR, like PES and EPS": losses.SegmentalSNRLoss(),
     "L1": losses.L1Loss(),
+    "MSE": losses.MSELoss(),
     "SDR": losses.SDRLoss(),
     "STOI, like ESTOI": losses.STOILoss(RATE),
     "MR-STFT, like the other spectral losses": losses.MRSTFTLoss(),

@@ -1,4 +1,4 @@
-"""Train a small InformedSeparatorWithAttention on vocal activity, with and without PESLoss.
+"""Train a small InformedSeparatorWithAttention to pick one voice of a duet by its activity, with and without PESLoss.
 
     python examples/informed_separation.py [--songs SONG [SONG ...]] [--vocals NAME] [--held-out SONG [SONG ...]]
 
@@ -20,27 +20,29 @@ from songs import RATE, SILENCE_DB, Excerpts, Remixer, vocal_activity
 from torch import Tensor, nn
 from torchaudio import transforms
 
+import torch_kudio as tk
 from torch_kudio.losses import PESLoss
 from torch_kudio.models import InformedSeparatorWithAttention
 
 N_FFT, HOP = 1024, 512
 BATCH = 8
 LEARNING_RATE = 3e-3
-WARM_UP = 100  # steps on the squared error
+CLOCKS = 8  # features that tell each frame its place in the excerpt
 
 
 class VocalSeparator(nn.Module):
     """The separator between an STFT and its inverse."""
 
-    def __init__(self, size: int = 64) -> None:
+    def __init__(self, size: int = 64, *, clock: bool = True) -> None:
         super().__init__()
+        self.clock = clock
         self.stft = transforms.Spectrogram(N_FFT, hop_length=HOP, power=None)
         self.istft = transforms.InverseSpectrogram(N_FFT, hop_length=HOP)
         self.separator = InformedSeparatorWithAttention(
-            mix_features=N_FFT // 2 + 1,
+            mix_features=N_FFT // 2 + 1 + CLOCKS,
             mix_encoding_size=size,
             mix_encoder_layers=1,
-            side_info_features=1,
+            side_info_features=1 + CLOCKS * clock,
             side_info_encoding_size=size // 2,
             side_info_encoder_layers=1,
             connector_output_size=2 * size,
@@ -55,7 +57,13 @@ class VocalSeparator(nn.Module):
 
         The paper's model predicts the vocals' magnitudes outright, where this small one only has to pick them out.
         """
-        gains, attention = self.separator((1 + magnitudes).log().transpose(1, 2), activity)
+        levels = (1 + magnitudes).log()
+        clocks = (torch.arange(1, CLOCKS + 1)[:, None] * torch.linspace(0, torch.pi, levels.shape[-1])).cos()
+        features = torch.cat([levels, 3 * clocks.expand(len(levels), -1, -1)], 1)
+        if self.clock:  # the same features for each step, counted from the first that is no padding
+            phase = ((activity != 0).cumsum(1) - 0.5) / (songs.EXCERPT // songs.STEP) * torch.pi
+            activity = torch.cat([activity, (phase * torch.arange(1, CLOCKS + 1)).cos() * (activity != 0)], -1)
+        gains, attention = self.separator(features.transpose(1, 2), activity)
         return gains.transpose(1, 2), attention
 
     @torch.no_grad()
@@ -74,10 +82,8 @@ def magnitude(spectrum: Tensor) -> Tensor:
     return (spectrum.real.square() + spectrum.imag.square()).sqrt()
 
 
-def train(
-    model: VocalSeparator, data: Remixer, steps: int, *, seed: int, pes_weight: float = 0, warm_up: int = 0, decay: bool
-) -> None:
-    """Lower the L1 error of the magnitudes plus `pes_weight` times PES. The same seed gives the same batches."""
+def train(model: VocalSeparator, data: Remixer, steps: int, *, seed: int, pes_weight: float = 0, decay: bool) -> None:
+    """Lower the RMS error of the magnitudes plus `pes_weight` times PES. The same seed gives the same batches."""
     random.seed(seed)
     torch.manual_seed(seed)
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE)
@@ -89,9 +95,8 @@ def train(
         magnitudes = magnitude(spectrum)
         gains, _ = model(magnitudes, vocal_activity(batch.vocals)[0])
         residual = gains * magnitudes - magnitude(model.stft(batch.vocals))
-        error = residual.abs().mean()
-        # Most bins hold no voice, so L1 would drive an untrained model to silence, where its ReLU has no gradient.
-        loss = residual.square().mean().sqrt() if step <= warm_up else error
+        # Under the absolute error an unsure model would fall silent, where its ReLU has no gradient.
+        loss = error = residual.square().mean().sqrt()
         if pes_weight:
             loss = loss + pes_weight * pes_loss(model.istft(gains * spectrum, songs.EXCERPT), batch.vocals)
         optimizer.zero_grad()
@@ -100,12 +105,12 @@ def train(
         optimizer.step()
         schedule.step()
         if step % 200 == 0 or step == steps:
-            print(f"  step {step}/{steps}: L1 error {error.item():.3f}", flush=True)
+            print(f"  step {step}/{steps}: RMS error {error.item():.3f}", flush=True)
 
 
 def summarise(estimate: Tensor, vocals: Tensor) -> dict[str, dict]:
-    """Over frames of 1 s: the median SDR, the mean PES and EPS, and the frames that each covers."""
-    summary = {}
+    """The SDR of all excerpts together and, over frames of 1 s, the median SDR and the mean PES and EPS."""
+    summary = {"uSDR": {"db": tk.usdr(estimate[None], vocals[None]).item()}}
     for name, frames in score_frames(estimate, vocals, RATE, SILENCE_DB).items():
         value = frames.nanquantile(0.5) if name == "SDR" else frames.nanmean()
         count = int((~frames.isnan()).sum())
@@ -154,8 +159,9 @@ def main(argv: list[str] | None = None) -> dict[str, dict]:
     parser.add_argument("--songs", type=Path, nargs="+", help="default: the bundled speech over synthetic music")
     parser.add_argument("--held-out", type=Path, nargs="+", help="songs to score on")
     parser.add_argument("--vocals", default="vocals", help="the target stem's file name, without its extension")
-    parser.add_argument("--steps", type=positive, default=1000, help="batches that each model sees")
+    parser.add_argument("--steps", type=positive, default=750, help="batches that each model sees")
     parser.add_argument("--pes-weight", type=weight, default=1e-4, help="of PESLoss, per dB")
+    parser.add_argument("--no-clock", dest="clock", action="store_false", help="do not tell the steps their time")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("out/informed_separation"))
     args = parser.parse_args(argv)
@@ -165,9 +171,9 @@ def main(argv: list[str] | None = None) -> dict[str, dict]:
     make_folder(args.out)
     torch.manual_seed(args.seed)
     # The models share their first steps and see the same batches after, so that only the loss differs.
-    shared, shared_steps = VocalSeparator(), args.steps * 2 // 3
+    shared, shared_steps = VocalSeparator(clock=args.clock), args.steps * 2 // 3
     print("Both models")
-    train(shared, data, shared_steps, seed=args.seed, warm_up=WARM_UP, decay=False)
+    train(shared, data, shared_steps, seed=args.seed, decay=False)
     models = {}
     for name, pes_weight in {"without PESLoss": 0, "with PESLoss": args.pes_weight}.items():
         print(f"Then {name}")
@@ -175,18 +181,20 @@ def main(argv: list[str] | None = None) -> dict[str, dict]:
         train(models[name], data, args.steps - shared_steps, seed=args.seed + 1, pes_weight=pes_weight, decay=True)
 
     random.seed(0)
+    held_out = songs.take_turns(held_out)
     activity, starts = vocal_activity(held_out.vocals)
     estimates, attention = {"mixture": held_out.mixture}, {}
     for name, model in models.items():
         estimates[name], attention[name] = model.separate(held_out.mixture, activity)
-    for name, model in models.items():  # a model that relies on when the voice sounds gets worse here
-        estimates[f"{name}, inverted activity"] = model.separate(held_out.mixture, -activity)[0]
+    for name, wrong in {"inverted activity": -activity, "another excerpt's activity": activity.roll(1, 0)}.items():
+        estimates[name] = models["without PESLoss"].separate(held_out.mixture, wrong)[0]
     results = {name: summarise(estimate, held_out.vocals) for name, estimate in estimates.items()}
 
-    print(f"\n{'held out, 1 s frames':35}{'median SDR (frames)':>21}{'mean PES (frames)':>21}{'mean EPS (frames)':>21}")
-    for name, summary in results.items():
-        cells = (f"{cell['db']:.1f} dB ({cell['frames']})" if cell["frames"] else "-" for cell in summary.values())
-        print(f"{name:35}" + "".join(f"{cell:>21}" for cell in cells))
+    headings = ("uSDR", "median SDR (frames)", "mean PES (frames)", "mean EPS (frames)")
+    print(f"\n{'held out':27}" + "".join(f"{heading:>21}" for heading in headings))
+    for name, (whole, *framed) in ((name, summary.values()) for name, summary in results.items()):
+        cells = [f"{cell['db']:.1f} dB ({cell['frames']})" if cell["frames"] else "-" for cell in framed]
+        print(f"{name:27}" + "".join(f"{cell:>21}" for cell in (f"{whole['db']:.1f} dB", *cells)))
     (args.out / "scores.json").write_text(json.dumps(results, indent=2))
     shown = int(activity.sum((1, 2)).abs().argmin())  # the excerpt nearest to half voice, half rest
     weights = {name: weights[shown] for name, weights in attention.items()}

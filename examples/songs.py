@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from audio_files import read_stems
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool1d, pad
 from torchaudio import transforms
 
 from torch_kudio import samples
@@ -16,6 +16,7 @@ RATE = 16_000
 EXCERPT = 4 * RATE
 SILENCE_DB = -60
 STEP = RATE // 8  # samples that one step of vocal activity describes
+TURN_STEPS = (5, 14)  # the shortest and the longest turn
 SPARE_STEPS = 16  # steps of padding, split at random between the two ends of the activity
 
 
@@ -54,8 +55,8 @@ def bundled() -> tuple[Excerpts, Excerpts]:
 
     def excerpts(speech: list[Tensor], count: int) -> Excerpts:
         vocals = []
-        for index in range(count):  # a sentence, then a rest of 1.5 to 3 s
-            line = pad(speech[index % len(speech)], (0, round(draw.uniform(1.5, 3) * RATE)))
+        for index in range(count):  # a sentence, then a rest
+            line = pad(speech[index % len(speech)], (0, round(draw.uniform(1.5, 1.7) * RATE)))
             vocals.append(line.roll(draw.randrange(len(line)))[:EXCERPT])
         return Excerpts(torch.stack(vocals), torch.stack([_music(draw, generator) for _ in range(count)]))
 
@@ -79,8 +80,22 @@ def is_audible(audio: Tensor) -> Tensor:
     return audio.square().mean(-1) >= 10 ** (SILENCE_DB / 10)
 
 
+def take_turns(excerpts: Excerpts) -> Excerpts:
+    """A duet: the target keeps every other turn of the vocals, and a rival in the accompaniment gets the rest.
+
+    The mixture stays as it is, so nothing in it says whose turn it is.
+    """
+    steps, gates = EXCERPT // STEP, []
+    for _ in excerpts.vocals:
+        turns = [turn % 2 for turn in range(random.randrange(2), steps) for _ in range(random.randint(*TURN_STEPS))]
+        gates.append(turns[:steps])
+    coarse = torch.tensor(gates).float().repeat_interleave(STEP // 20, -1)
+    gate = avg_pool1d(coarse, 9, 1, 4, count_include_pad=False).repeat_interleave(20, -1)  # fades of 11 ms
+    return Excerpts(gate * excerpts.vocals, excerpts.mixture - gate * excerpts.vocals)
+
+
 class Remixer:
-    """Endless training batches: any vocals, faster or slower and with a rest cut in, over any accompaniment."""
+    """Endless training batches: a duet of any vocals, faster or slower, over any accompaniment."""
 
     def __init__(self, excerpts: Excerpts) -> None:
         self.vocals, self.accompaniment = (stem[is_audible(stem)] for stem in excerpts)
@@ -91,10 +106,7 @@ class Remixer:
     def batch(self, size: int) -> Excerpts:
         vocals = self.change_speed(self._draw(self.vocals, size))[0]
         vocals = pad(vocals, (0, EXCERPT - vocals.shape[-1]))
-        for row in vocals:
-            start = random.randrange(EXCERPT)
-            row[start : start + random.randrange(RATE)] = 0
-        return Excerpts(vocals, self._draw(self.accompaniment, size))
+        return take_turns(Excerpts(vocals, self._draw(self.accompaniment, size)))
 
     @staticmethod
     def _draw(stem: Tensor, size: int) -> Tensor:

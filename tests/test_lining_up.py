@@ -78,3 +78,12 @@ def test_a_broken_pesq_leaves_the_default_with_a_warning(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "pesq", raising=False)
     with pytest.warns(tk.KudioWarning, match="PESQ is left out.*dtype size changed"):
         assert "pesq" not in [measure.name for measure in scoring.resolve(None, RATE)]
+
+
+def test_an_early_source_leaves_the_references_in_step():
+    r = tk.samples.noisy_pair(clips=2, seconds=2)[1]
+    e = r + 0.1 * r.flip(0) + 0.01 * torch.randn(r.shape, generator=torch.Generator().manual_seed(0))
+    early = torch.stack([e[0].roll(-40), e[1]])
+    found = tk.score(early.flip(0), r, RATE, "sir,snr", permute=True, align=True)
+    assert_close(found["sir"], tk.bss_eval(e[:, 40:], r[:, 40:]).sir)
+    assert_close(found["snr"][1], tk.snr(e[1], r[1]))

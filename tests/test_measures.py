@@ -13,6 +13,7 @@ from torchmetrics.functional.audio import signal_noise_ratio
 import torch_kudio as tk
 from torch_kudio import losses
 from torch_kudio.catalog import CATALOG
+from torch_kudio.fingerprint import fingerprint
 
 from .support.corpora import RATE, command, corpus_fixture, noisy, rows_of, sentence  # noqa: F401
 
@@ -146,3 +147,47 @@ def test_any_loss_works_in_pit_and_after_aligning(pair):
     for loss, value in expected.items():
         assert_close(losses.PITLoss(loss)(e.flip(0)[None], r[None], [9000]), value)
     assert_close(losses.AlignedLoss(GapLoss(), RATE)(torch.nn.functional.pad(e, (9, 0)), r), worst_gap(e, r).mean())
+
+
+def test_a_reference_goes_to_the_argument_named_for_it(pair):
+    def late(estimate, sample_rate, reference):
+        return worst_gap(estimate, reference)
+
+    def optional(estimate, *, target=None):
+        return worst_gap(estimate, target)
+
+    assert_close(list(tk.score(*pair, RATE, [late, optional]).values()), [worst_gap(*pair)] * 2)
+
+
+def test_pesq_s_kind_reaches_every_form_of_it(pair):
+    pytest.importorskip("pesq")
+    scores = tk.score(*pair, RATE, [tk.pesq, "pesq_nb", "pesq_wb"], pesq_scale="raw", workers=0)
+    raw, wide = tk.pesq(*pair, RATE, scale="raw", workers=0), tk.pesq(*pair, RATE, workers=0)
+    assert_close(list(scores.values()), [raw, raw, wide])
+
+
+def test_columns_that_come_and_go_or_collide(pair):
+    def by_rate(estimate, sample_rate):
+        return {sample_rate: estimate[:, 0]}
+
+    scores = tk.score(*pair, [16000, 8000, 16000], [by_rate])
+    assert [value.isnan().tolist() for value in scores.values()] == [[False, True, False], [True, False, True]]
+    metric = tk.metrics.Score(by_rate, RATE)
+    metric.update(pair[0], lengths=0), metric.update(pair[0])
+    assert_close(metric.compute(), pair[0][:, 0].mean())
+    with pytest.raises(tk.InputError, match="improvement over the mixture"):
+        tk.score(*pair, RATE, ["snr", tk.measure(worst_gap, "snr_i")], mixture=pair[0])
+    with pytest.raises(tk.InputError, match="as many clips"):
+        tk.score([pair[0][0]], list(pair[1]), RATE, "snr")
+
+
+def test_a_fingerprint_follows_the_user_s_imports(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "far.py").write_text("class Net:\n    pass\n")
+    (tmp_path / "near.py").write_text("from far import Net\nnet = Net()\n")
+    (tmp_path / "uses.py").write_text("from near import net\ndef f(e):\n    return net(e)\n")
+    measure = tk.measure(__import__("uses").f)
+    before = fingerprint(measure)
+    assert fingerprint(measure) == before
+    (tmp_path / "far.py").write_text("class Net:\n    changed = True\n")
+    assert fingerprint(measure) != before

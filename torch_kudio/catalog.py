@@ -175,8 +175,7 @@ def chosen(
     if stems or any(entry.axes == 2 for entry in found):
         found = [for_stems(entry) for entry in found]
     if (pesq_mode, pesq_scale) != ("auto", "lqo"):
-        kind = measure("pesq", mode=pesq_mode, scale=pesq_scale)
-        found = [kind if entry is CATALOG["pesq"] else entry for entry in found]
+        found = [_of_kind(entry, pesq_mode, pesq_scale) for entry in found]
     columns: dict[str, Measure] = {}
     for entry in found:
         for output in entry.outputs:
@@ -221,6 +220,14 @@ def source_of(function: Any) -> str:
     return f"{getattr(function, '__module__', '')}:{getattr(function, '__name__', '')}"
 
 
+def _of_kind(entry: Measure, mode: str, scale: str) -> Measure:
+    """PESQ with the call's mode and scale where it has none of its own. Wideband has only one scale."""
+    if entry.source != CATALOG["pesq"].source:
+        return entry
+    kind = {"mode": mode, "scale": "lqo" if entry.options.get("mode") == "wb" else scale}
+    return replace(entry, options={**kind, **entry.options})
+
+
 def _named(name: str) -> Measure:
     key = name.strip().lower().replace("-", "_")
     if key not in CATALOG:
@@ -252,6 +259,8 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
     known = [name for name in list(parameters)[1:] if name not in _SET_BY_THE_CALL]
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
     for name in options:
+        if entry.built_in and name in _SET_BY_THE_CALL:
+            raise InputError(f"{name} is no option of {entry.name}: it comes with the signals. Leave it out here.")
         if name not in known and (entry.built_in or not (takes_any or name in parameters)):
             raise InputError(f"{entry.name} has no option {name!r}. It takes: {', '.join(known) or 'none'}.")
     options = {**entry.options, **options}

@@ -6,6 +6,7 @@ import inspect
 import io
 import os
 import pickle
+import sys
 import types
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ class _Pickler(pickle.Pickler):
         if id(value) in self.seen:
             return value.__name__
         self.seen.add(id(value))
-        file = getattr(inspect.getmodule(value), "__file__", None) or ""
+        module = inspect.getmodule(value)
+        file = getattr(module, "__file__", None) or ""
         content: list[Any] = [value.__name__, _digest(file, os.stat(file).st_mtime_ns) if os.path.isfile(file) else b""]
         if isinstance(value, types.FunctionType):
             content += [
@@ -54,13 +56,29 @@ class _Pickler(pickle.Pickler):
                 value.__kwdefaults__,
                 [cell.cell_contents for cell in value.__closure__ or ()],
             ]
-            if "-packages" not in file and not value.__module__.startswith("torch_kudio"):  # The user's own.
+            if _is_users(module):
                 used = [value.__globals__.get(name) for name in _names(value.__code__)]
-                kept = (types.FunctionType, types.ModuleType, type, int, float, str, tuple)
-                content += [value.__code__, [entry for entry in used if isinstance(entry, kept)]]
+                kept = (types.ModuleType, int, float, str, tuple)
+                content += [
+                    value.__code__,
+                    [entry if isinstance(entry, kept) or callable(entry) else type(entry) for entry in used],
+                ]
         elif isinstance(value, type) and not file:  # As in a notebook.
             content += [entry for entry in vars(value).values() if isinstance(entry, types.FunctionType)]
+        if file and _is_users(module):  # And the files of the user's that it imports from.
+            homes = (
+                inspect.getmodule(x if inspect.ismodule(x) or inspect.isroutine(x) or inspect.isclass(x) else type(x))
+                for x in vars(module).values()
+            )
+            content += [home for home in homes if getattr(home, "__file__", None) and _is_users(home)]
         return content
+
+
+def _is_users(module: types.ModuleType | None) -> bool:
+    package = getattr(module, "__name__", "").partition(".")[0]
+    return package not in (__package__, *sys.stdlib_module_names) and "-packages" not in (
+        getattr(module, "__file__", None) or ""
+    )
 
 
 def _names(code: types.CodeType) -> list[str]:

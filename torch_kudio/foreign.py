@@ -11,7 +11,7 @@ from torch import Tensor
 from .convention import Lengths, Signal, as_batch, as_rows, lengths_or_full, masked, moved
 from .errors import InputError
 from .internals import is_concrete
-from .measures import name_of, parameters_of, takes_reference
+from .measures import name_of, parameters_of, reference_keyword, takes_reference
 from .rule import Scores, judge
 
 
@@ -28,6 +28,7 @@ class Foreign:
         self.function, self.name, self.options, self.axes = function, name or name_of(function), options, axes
         self.parameters = tuple(parameters_of(function))
         self.signals = 2 if takes_reference(function, options) else 1
+        self.keyword = reference_keyword(function, options)
 
     def __call__(
         self, e: Signal, r: Signal, lengths: Lengths = None, sample_rate: int | None = None
@@ -59,7 +60,11 @@ class Foreign:
 
     def evaluate(self, *signals: Tensor, **named: Any) -> Any:
         """The function's own result."""
-        return self.function(*signals, **named)
+        return (
+            self.function(signals[0], **{self.keyword: signals[1]}, **named)
+            if self.keyword
+            else self.function(*signals, **named)
+        )
 
     def _without_nan_gradients(
         self, signals: list[Tensor], lengths: Tensor | None, rate: int | None
@@ -110,7 +115,7 @@ class Foreign:
         try:
             with torch.autocast(estimate.device.type if not estimate.is_meta else "cpu", enabled=False):
                 result = self.evaluate(*signals, **named)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"{self.name} raised {type(error).__name__}: {error}") from error
         result = result._asdict() if hasattr(result, "_asdict") else result
         values = {}
@@ -148,7 +153,7 @@ class ForeignLoss(Foreign):
         items = len(signals[0])
         if self._item_axes is None:
             try:
-                value = self.function(*signals, **named)
+                value = super().evaluate(*signals, **named)
             except Exception:
                 if self._takes_rows:
                     raise
@@ -163,6 +168,6 @@ class ForeignLoss(Foreign):
         values = []
         for index, item in enumerate(zip(*(x.unbind() for x in signals), strict=True)):
             own = named | {"lengths": named["lengths"][index : index + 1]} if "lengths" in named else named
-            values.append(self.function(*(x[axes] for x in item), **own).mean())
+            values.append(Foreign.evaluate(self, *(x[axes] for x in item), **own).mean())
         self._item_axes = axes
         return torch.stack(values)

@@ -30,7 +30,7 @@ from .convention import (
 from .errors import InputError, ItemWarning, warn
 from .functional.permutation import leading_shapes
 from .measures import Measure
-from .steps import Delays, Steps, aligned, matched, uneven
+from .steps import Delays, Steps, aligned, in_step, matched, padded, uneven
 
 T = TypeVar("T")
 Clips: TypeAlias = Signal | Sequence[Signal]
@@ -50,6 +50,8 @@ class Inputs:
     memory: Memory | None = None  # Of PESQ, for a signal that is likely to come again.
     heard: dict[bytes, str] = field(default_factory=dict)  # Transcripts by content, for as long as a call or a run.
     cut: Batch | None = None  # If aligning has made it.
+    joint: Batch | None = None  # The same, for measures that take sources together.
+    unshifted: WholePair | None = None  # The pair before aligning, for measures that need no alignment.
     _done: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -74,7 +76,8 @@ class Inputs:
     @property
     def alone(self) -> Batch:
         """The estimate whole, on both sides."""
-        estimate, lengths = self.pair.estimate, self.pair.estimate_lengths
+        pair = self.unshifted or self.pair
+        estimate, lengths = pair.estimate, pair.estimate_lengths
         return Batch(
             estimate, estimate, None if lengths is None else lengths_or_full(estimate, lengths), self.pair.shape
         )
@@ -149,6 +152,11 @@ class Preparation:
             pair, delays, differs = inputs.pair, None, None
             if steps.align:
                 inputs.pair, inputs.cut, delays = aligned(pair, axis, inputs.rate, steps.max_delay)
+                inputs.unshifted = pair
+                if steps.stems:
+                    inputs.cut = padded(pair, delays)
+                elif any(measure.axes for measure in self.measures):
+                    inputs.joint = in_step(pair, axis, delays)
             if self.quiet or (steps.align and not explicit):
                 differs = uneven(pair, delays)
                 if not self.quiet and (rows := differs.flatten().nonzero().flatten().tolist()):
@@ -160,6 +168,8 @@ class Preparation:
         """The pair as tensors, its lengths, and whether the caller has given each side its own."""
         e, e_lengths = stacked(signal, "mixture" if is_mixture else "estimate")
         r, r_lengths = (e, e_lengths) if self.reference is None else stacked(self.reference, "reference")
+        if e_lengths is not None and r_lengths is not None and len(e) != len(r):
+            raise InputError(f"The lists must hold as many clips, but there are {len(e)} for {len(r)} references.")
         if e.device != r.device and not (isinstance(signal, Tensor) and isinstance(self.reference, Tensor)):
             e, r = (moved(x, r.device if e.is_cpu else e.device) for x in (e, r))
         if is_mixture:

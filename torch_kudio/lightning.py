@@ -65,7 +65,7 @@ class _Loader:
 
     worst: WorstClips
     chunks: dict[str, list[Tensor]] = field(default_factory=dict)
-    outputs: dict[str, Output] = field(default_factory=dict)
+    outputs: dict[Output, None] = field(default_factory=dict)
     batches: list[batch_rows.Scored] = field(default_factory=list)
 
 
@@ -221,13 +221,15 @@ class ScoreCallback(Callback):
                 outputs["estimate"], outputs.get("reference"), rates, measures, steps,
                 workers=self.workers, memory=self._memory, **given,
             )  # fmt: skip
-        if scores.steps.stems and len(shape := scores.systems[0][0].lineup.shape) < 3:
-            raise InputError(f"A batch of stems is (batch, stems, channels, time), but its leading axes are {shape}.")
+        axes = 2 if scores.steps.stems else 0 if self.permute else max(measure.axes for measure in measures)
+        if axes and len(shape := scores.systems[0][0].lineup.shape) <= axes:
+            layout = "(batch, stems, channels, time)" if axes == 2 else "(batch, sources, time)"
+            raise InputError(f"These metrics take {layout}, but the leading axes of the step's signals are {shape}.")
         loader = self._loaders.setdefault(dataloader, _Loader(WorstClips(self.log_worst)))
         batch = _Waiting(scores, ledger.own_copy(outputs.get("ids")), rates, loader)
         self._waiting.append(batch)
         if self.log_worst:
-            loader.worst.add(scores, outputs, batch.ids, rates)
+            loader.worst.add(scores, outputs, batch.ids, rates, self.stems)
         self._collect(leave=self.max_pending)
 
     def _collect(self, leave: int) -> None:
@@ -236,7 +238,7 @@ class ScoreCallback(Callback):
             pending, ids, rates, loader = self._waiting.popleft()
             systems, stems = pending.each_system(), self.stems if pending.steps.stems else None
             kept = epoch.entries(scoring.with_improvements(*systems), stems)
-            loader.outputs.update((output.name, output) for output in kept)
+            loader.outputs.update(dict.fromkeys(kept))
             for name, rows in epoch.rows_of(kept, ids).items():
                 loader.chunks[name] = ledger.appended(loader.chunks.get(name, []), rows)
             loader.batches.append(batch_rows.Scored(systems, ids, rates, stems))
@@ -260,7 +262,7 @@ class ScoreCallback(Callback):
         unnamed, self._rows = False, {}
         for index in dict.fromkeys(index for rank in ranks for index in rank):  # A rank may have scored nothing.
             described, chunks, clips, worst = zip(*(rank[index] for rank in ranks if index in rank), strict=True)
-            outputs = [*{name: output for own in described for name, output in own.items()}.values()]
+            outputs = _one_of_each([output for own in described for output in own], trainer.is_global_zero)
             names, suffix = (
                 [o.name for o in outputs if o.summary != "average"],
                 "" if index is None else f"{_LOADER}{index}",
@@ -293,6 +295,15 @@ class ScoreCallback(Callback):
         if key not in self._finished:
             raise InputError(f"ScoreCallback has not logged {key!r}. So far it has logged {list(self._finished)}.")
         return self._finished[key]
+
+
+def _one_of_each(outputs: list[Output], speaks: bool) -> list[Output]:
+    """An output for each name, with a warning if the batches have given different kinds of it."""
+    named = {output.name: output for output in outputs}
+    for name in named if speaks else ():
+        if len(kinds := sorted({output.label for output in outputs if output.name == name})) > 1:
+            ledger.announce(f"The logged {name} mixes {' and '.join(kinds)}, which do not compare. Choose one kind.")
+    return list(named.values())
 
 
 def _announce(tallies: dict[str, ledger.Tally], ranks: int) -> None:

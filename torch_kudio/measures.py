@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 Summary: TypeAlias = Literal["mean", "median", "sum", "pooled", "average", "count", "text"]
 
+_REFERENCES = ("reference", "ref", "target", "clean", "tgt", "r", "y")
 _imported = functools.cache(pkgutil.resolve_name)
 
 
@@ -101,10 +102,23 @@ def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
 
 
 def takes_reference(function: Any, options: Mapping[str, Any]) -> bool:
-    """Whether a function has a place for the reference: a second argument that is required or named like one."""
+    """Whether a function has a place for the reference: one that is named like it, or a required second argument."""
     places = [p for p in parameters_of(function).values() if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
-    if any(place.kind == place.VAR_POSITIONAL for place in places[:2]):
+    if reference_keyword(function, options) or any(place.kind == place.VAR_POSITIONAL for place in places[:2]):
         return True
     if len(places) < 2 or places[1].name in ("sample_rate", "lengths", *options):
         return False
-    return places[1].default is places[1].empty or places[1].name in ("reference", "ref", "r", "target", "clean")
+    return places[1].default is places[1].empty or places[1].name in _REFERENCES
+
+
+def reference_keyword(function: Any, options: Mapping[str, Any]) -> str | None:
+    """The name under which a function takes the reference, if that is not as its second argument."""
+    later = [*parameters_of(function).values()][1:]
+    second = later[0] if later and later[0].kind != later[0].KEYWORD_ONLY else None
+    if (
+        second
+        and second.name not in ("sample_rate", "lengths")
+        and (second.default is second.empty or second.name in _REFERENCES)
+    ):
+        return None
+    return next((p.name for p in later if p.name in _REFERENCES[:4] and p.name not in options), None)

@@ -1,6 +1,7 @@
 """Many metrics in one call, with the work that they share done once."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -276,6 +277,10 @@ def with_improvements(columns: dict[str, Column], mixture: dict[str, Column] | N
         if mixture and name in mixture and (output.summary in ("mean", "median", "pooled") or name in numerators):
             output = replace(output, name=f"{name}_i", parts=output.parts and (f"{output.parts[0]}_i", output.parts[1]))
             improvements[output.name] = Column(output, measure, scores.minus(mixture[name].scores), None, axis)
+    if taken := columns.keys() & improvements.keys():
+        raise InputError(
+            f"The column {min(taken)!r} is an improvement over the mixture. Give your metric another name."
+        )
     return columns | improvements
 
 
@@ -285,14 +290,27 @@ def _joined(parts: list[Part], results: list[dict[str, Column]]) -> dict[str, Co
         return results[0]
     order = np.argsort([clip for part in parts for clip in part.lineup.clips or ()])
     joined = {}
-    for name, first in results[0].items():
-        columns = [result[name] for result in results]
-        index = moved(torch.from_numpy(order), first.scores.value.device)
-        scores = Scores(*(torch.cat([column.scores[field] for column in columns])[index] for field in (0, 1)))
+    for name, first in {name: column for result in results for name, column in result.items()}.items():
+        own = [  # A user's function may give other keys at another rate.
+            result[name].scores if name in result else _skipped(first.scores, len(part.lineup.clips or ()))
+            for part, result in zip(parts, results, strict=True)
+        ]
+        index, columns = (
+            moved(torch.from_numpy(order), first.scores.value.device),
+            [r[name] for r in results if name in r],
+        )
+        scores = Scores(*(torch.cat([entry[field] for entry in own])[index] for field in (0, 1)))
         texts = np.array([text for column in columns for text in column.texts or ()], object)
-        if len(labels := {column.output.heading for column in columns}) > 1:
-            warn(f"The sample rates differ, so {name} mixes {' and '.join(sorted(labels))}. Choose one kind.")
+        if len(labels := sorted({column.output.label for column in columns})) > 1:
+            warn(f"The sample rates differ, so {name} mixes {' and '.join(labels)}. Choose one kind.")
         joined[name] = first._replace(
-            scores=scores, texts=first.texts and list(texts.reshape(len(order), -1)[order].flat)
+            output=replace(first.output, label=" and ".join(labels)),
+            scores=scores,
+            texts=first.texts and list(texts.reshape(len(order), -1)[order].flat),
         )
     return joined
+
+
+def _skipped(like: Scores, clips: int) -> Scores:
+    value = like.value.new_full((clips, *like.value.shape[1:]), math.nan)
+    return Scores(value, torch.ones_like(value, dtype=torch.bool))

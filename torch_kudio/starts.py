@@ -37,7 +37,8 @@ def finished(fields: Fields, **facts: Any) -> Started:
 
 def in_shape(inputs: Inputs, function: Callable[..., Any], axes: int, alone: bool = False, /, **options: Any) -> Fields:
     """Call a function of `Scores` with the `axes` before time that it needs: sources (1), or stems and channels (2)."""
-    batch, axis = inputs.alone if alone else inputs.batch, inputs.source_axis if axes == 1 else -2
+    batch = inputs.alone if alone else (inputs.joint if axes else None) or inputs.batch
+    axis = inputs.source_axis if axes == 1 else -2
     e, r, lengths = _shaped(batch)
     if axis != -2:  # Each channel has its own sources.
         e, r, lengths = (
@@ -147,7 +148,7 @@ def _error_rates(
 
 
 def _frames(inputs: Inputs, window_seconds: float = 1.0, hop_seconds: float = 1.0) -> music.Frames:
-    e, r, lengths = _shaped(inputs.batch)
+    e, r, lengths = _shaped(inputs.joint or inputs.batch)
     return music.framed(e, r, inputs.rate, lengths, window_seconds, hop_seconds)
 
 

@@ -90,12 +90,45 @@ def aligned(pair: WholePair, axis: int, sample_rate: int, max_delay: float | Non
     )
 
 
+def in_step(pair: WholePair, axis: int, delays: Delays) -> Batch:
+    """The aligned pair for measures that take sources together, whose references must keep one time axis.
+
+    So all sources of a mixture lose the start that its earliest estimate lacks.
+    """
+    delay, rows = delays.delay.flatten(), max(math.prod(pair.shape[len(pair.shape) + axis + 1 :]), 1)
+    start = (-delay).clamp(min=0).reshape(-1, rows).amax(1).repeat_interleave(rows)
+    r, _, own = shift(
+        WholePair(pair.reference, pair.reference, pair.reference_lengths, pair.reference_lengths, pair.shape), start
+    )
+    e, r, shared = shift(WholePair(pair.estimate, r, pair.estimate_lengths, own, pair.shape), delay + start)
+    return Batch(_poisoned(e, delays), r, shared, pair.shape)
+
+
+def padded(pair: WholePair, delays: Delays) -> Batch:
+    """The aligned estimates of stems, with zeros for whatever they lack of their whole references."""
+    e, r = pad(pair.estimate, (0, 1)), pair.reference
+    places, rows = (
+        torch.arange(r.shape[-1], device=r.device),
+        zip(e, delays.delay.flatten(), pair.own_lengths()[0], strict=True),
+    )
+    shifted = [
+        row[torch.where((places + delay >= 0) & (places + delay < length), places + delay, -1)]
+        for row, delay, length in rows
+    ]
+    whole = torch.stack(shifted) if shifted else e.new_zeros(r.shape)
+    return Batch(_poisoned(whole, delays), r, pair.reference_lengths, pair.shape)
+
+
 def uneven(pair: WholePair, delays: Delays | None) -> Tensor:
     """Where the signals differ in length by more than a small delay explains. Converting a rate may add a sample."""
     e, r = pair.own_lengths()
     delay = torch.zeros_like(e) if delays is None else delays.delay.flatten()
     missing = r - torch.minimum(e - delay.clamp(min=0), r + delay.clamp(max=0))
     return (((e - delay - r).abs() > delay.abs() + 1) | (missing > _EXPLAINED * r + 1)).reshape(pair.shape)
+
+
+def _poisoned(rows: Tensor, delays: Delays) -> Tensor:
+    return rows * (0 * delays.correlation.reshape(-1, 1) + 1).to(rows.dtype)
 
 
 def _after_delay(sample_rate: int, max_delay: float | None, e: Tensor, r: Tensor, lengths: Tensor | None) -> Scores:

@@ -155,3 +155,22 @@ def test_streams_and_refusals(capsys):
     for line in ("--plot r.bmp", "--baseline good"):
         with pytest.raises(SystemExit, match="2"):
             command(capsys, f"{LINE} {line}")
+
+
+def test_joined_results_of_other_files_are_kept_apart_or_noted(capsys):
+    for name, line in {
+        "a": "clean out=good --metrics snr",
+        "b": "clean out=best --metrics sdi",
+        "c": "noisy best --metrics snr",
+    }.items():
+        command(capsys, f"score {line} --json {name}.json")
+    assert list(tk.Report.load("a.json", "b.json").summary.index) == ["a/out", "b/out"]
+    assert "differ in their reference_path" in command(capsys, "show a.json c.json")[2]
+
+
+def test_junk_under_an_audio_name_costs_its_row(capsys):
+    for index, content in enumerate(("junk", "")):
+        os.remove(f"good/u{index}.wav")
+        Path(f"good/u{index}.flac").write_text(content)
+    status, _, err = command(capsys, "score clean good --metrics snr")
+    assert status == 1 and err.count("unreadable") == 2

@@ -140,3 +140,23 @@ def test_mixit_compiles_keeps_the_rule_and_states_its_limit():
     assert loss(e, r).isnan()
     with pytest.raises(tk.InputError, match="65536"):
         loss(torch.randn(17, 400), r[0])
+
+
+def test_mixit_cannot_hide_outputs_in_a_silent_mixture():
+    x, noise = torch.randn(2, 999)
+    assert losses.MixITLoss(losses.SNRLoss())(torch.stack([x, 100 * noise]), torch.stack([x, 0 * x])) > 30
+
+
+def test_a_stem_that_sounds_in_no_frame_is_skipped_alone():
+    e, r = stems()
+    r[0, :, : 4 * RATE] = 0
+    assert tk.csdr(e, r, RATE).isnan().tolist() == [True, False, False, False]
+
+
+def test_aligning_stems_forgives_the_delay_and_no_more():
+    e, r = stems()
+    e[0, :, 20_000:] = 0
+    lengths = ([20_090, 36_090, 36_090, 36_090], 36_000)
+    found = tk.score(torch.nn.functional.pad(e, (90, 0)), r, RATE, "usdr", lengths=lengths, align=True)
+    assert_close(found["usdr"][1:], tk.usdr(e, r)[1:])
+    assert found["usdr"][0] < tk.usdr(e, r)[0] + 1e-4

@@ -206,3 +206,24 @@ def test_a_compiled_step_keeps_the_kernels(loss):
     assert_close(got, with_gradients(loss, e, r, lengths))
     transformed = torch.compile(torch.func.grad(loss), backend="eager")(e.double(), r.double(), lengths)
     assert_close(transformed, with_gradients(loss, e.double(), r.double(), lengths)[1])
+
+
+def test_dynamic_shapes_and_changing_options_stay_in_one_graph():
+    torch.compiler.reset()
+    e, r = tk.samples.noisy_pair(clips=2, seconds=1)
+    loss = losses.SumLoss(losses.MelLoss(RATE), losses.SISDRLoss(max_db=9), losses.SegmentalSNRLoss())
+    assert_close(
+        with_gradients(torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager"), e, r),
+        with_gradients(loss, e, r),
+    )
+    compiled = torch.compile(tk.mrstft, fullgraph=True, backend="eager")
+    for weight in (1.0, 2.0, 3.0):
+        assert_close(compiled(e, r, log_weight=weight), tk.mrstft(e, r, log_weight=weight))
+
+
+def test_a_sum_gives_another_package_s_loss_its_channels():
+    def mid(x, y):
+        return (x.sum(1) - y.sum(1)).abs().mean()
+
+    e, r = torch.randn(2, 3, 2, 300)
+    assert_close(losses.SumLoss(mid, losses.L1Loss())(e, r), mid(e, r) + (e - r).abs().mean())

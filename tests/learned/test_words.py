@@ -113,3 +113,27 @@ def test_whisper(voicebank):
     assert tk.score(long, None, RATE, entry, text=" ".join(texts[:2]))["wer"] < 0.2 and len(texts[0].split()) > 2
     with pytest.raises(tk.InputError, match="does not know the language"):
         recognition.Recognizer("openai/whisper-tiny", "klingon")
+
+
+def test_hyphens_part_words_and_aligning_cuts_nothing():
+    entry = tk.measure("wer", recognizer=lambda clips, rate: ["well-known" + " more" * (len(x) > RATE) for x in clips])
+    longer = torch.cat([torch.from_numpy(CLIPS[0]), torch.ones(900)])
+    with pytest.warns(tk.KudioWarning, match="differ in time"):
+        assert tk.score(longer, CLIPS[0], RATE, entry, text="WELL KNOWN", align=True)["wer"] == 0.5
+
+
+def test_the_texts_of_vctk_and_timit(corpus):
+    Path("txt/p1").mkdir(parents=True)
+    for index, text in enumerate(HEARD):
+        Path(f"txt/p1/u{index}.TXT").write_text(f"0 46797 {text}", encoding="utf-8")
+    assert tk.evaluate(None, "good", metrics=WER, text="txt").summary.loc["good", "wer"] == 0
+
+
+def test_rates_of_two_normalisers_are_not_compared(corpus):
+    for system, normalizer in {"noisy": "basic", "good": "none"}.items():
+        entry = tk.measure(WER, normalizer=normalizer)
+        tk.evaluate(None, system, metrics=entry, text={f"u{i}": x for i, x in enumerate(SAID)}).to_json(
+            f"{system}.json"
+        )
+    report = tk.Report.load("noisy.json", "good.json", baseline="noisy")
+    assert report.summary.filter(regex="_diff$").isna().all(axis=None) and len(report.settings["models"]) == 2

@@ -100,3 +100,14 @@ def test_the_mixture_s_pesq_is_remembered_by_content(batches, monkeypatch):
     monkeypatch.setattr(perceptual.Memory, "LIMIT", 2)
     assert validate(callback, [batch])["val/pesq_i"] < first["val/pesq_i"] - 0.3
     assert len(tasks) == 12 + 5 and len(callback._memory) == 2
+
+
+def test_kinds_of_pesq_are_not_mixed_in_silence(batches):
+    pytest.importorskip("pesq")
+    callback = tk.lightning.ScoreCallback(RATE, "pesq", workers=0)
+    with pytest.warns(tk.KudioWarning, match=r"mixes PESQ \(nb, LQO\) and PESQ \(wb"):
+        validate(
+            callback,
+            [batch | {"sample_rate": rate, "mixture": None} for batch, rate in zip(batches, (RATE, 8000), strict=True)],
+        )
+    assert "different kinds" in callback.report().notes[-1]

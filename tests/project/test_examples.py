@@ -99,13 +99,12 @@ def test_denoiser_takes_stereo_folders_at_other_rates_with_silent_and_tiny_files
 
 
 def test_separation_beats_the_mixture_and_pes_loss_quietens_the_rests(separation, tmp_path):
-    # Without the warm-up, this seed mutes every bin within 15 steps and never recovers.
-    results = run(separation, "--steps", 45, "--seed", 1, "--pes-weight", 1e-2, "--out", tmp_path)
+    results = run(separation, "--steps", 30, "--pes-weight", 1e-2, "--out", tmp_path)
     assert json.loads((tmp_path / "scores.json").read_text()) == results
     mixture, without, with_loss = (results[name] for name in ("mixture", "without PESLoss", "with PESLoss"))
-    assert without["SDR"]["db"] > mixture["SDR"]["db"]
+    assert without["uSDR"]["db"] > mixture["uSDR"]["db"]
     assert with_loss["PES"]["db"] < without["PES"]["db"] < mixture["PES"]["db"]
-    assert {sum(cell["frames"] for cell in row.values()) for row in results.values()} == {96}
+    assert {sum(cell.get("frames", 0) for cell in row.values()) for row in results.values()} == {96}
     assert (tmp_path / "attention.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -116,8 +115,16 @@ def test_separation_takes_songs_and_its_models_differ_only_in_the_loss(separatio
     options = ["--vocals", "lead", "--steps", 3, "--pes-weight", 0, "--out", tmp_path / "out"]
     results = run(separation, "--songs", song, *options, *(["--held-out", song] if held_out else []))
     assert results["with PESLoss"] == results["without PESLoss"]
-    assert [cell["frames"] for cell in results["mixture"].values()] == [frames - 2, 2, 0]
-    assert results["mixture"]["SDR"]["db"] == pytest.approx(0, abs=0.5)  # two equally loud stems, and no third
+    assert sum(cell.get("frames", 0) for cell in results["mixture"].values()) == frames
+    assert results["mixture"]["PES"]["frames"] >= 2
+
+
+def test_the_mixture_does_not_tell_whose_turn_it_is(example):
+    songs = example("songs")
+    whole = songs.Excerpts(*torch.randn(2, 16, songs.EXCERPT))
+    duet = songs.take_turns(whole)
+    torch.testing.assert_close(duet.mixture, whole.mixture)
+    assert 0.3 < (duet.vocals == 0).float().mean() < 0.7 and 0 < (duet.vocals[:, 0] == 0).sum() < 16
 
 
 def test_vocal_activity_marks_the_voice_at_a_hidden_offset(example):

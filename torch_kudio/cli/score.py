@@ -5,6 +5,7 @@ import hashlib
 import os
 import pkgutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..evaluation.corpus.names import system_names
 from ..evaluation.corpus.pairing import pair
 from ..evaluation.report.atomic import check_writable
 from ..evaluation.run.journal import Journal
+from ..measures import Measure
 from . import output
 
 
@@ -41,10 +43,8 @@ def score(arguments: argparse.Namespace) -> int:
     options = (arguments.align, arguments.max_delay, arguments.mono, arguments.permute, arguments.per_source)
     settings = Settings(measures, *options, arguments.stems)
     check_text(arguments.text is not None, settings)
-    if (key := arguments.worst_by) and not any(
-        key.lower().replace("-", "_").startswith(m.name.lower()) for m in measures
-    ):
-        raise InputError(f"--worst-by {key} is not among the metrics: {', '.join(m.name for m in measures)}.")
+    if arguments.worst or arguments.worst_by:
+        _check_ranking(measures, arguments.worst_by)
     with launched_group() as distributed:
         report = run(
             corpus, settings, arguments.device, arguments.workers, journal,
@@ -62,6 +62,17 @@ def score(arguments: argparse.Namespace) -> int:
             output.say(f"Resumed: {journal.reused} of {len(journal.keys)} rows were already scored.")
         journal.remove()
     return 1 if report.failed else 0
+
+
+def _check_ranking(measures: Sequence[Measure], by: str | None) -> None:
+    """Refuse before the work what cannot rank the files. Only the scores tell a function's own keys."""
+    from ..evaluation.report.worst import chosen_key
+
+    known = [o.name for m in measures for o in m.outputs if o.summarised and o.maximize is not None]
+    if by and any(by.startswith(f"{m.name}_") and m.name in known and not m.built_in for m in measures):
+        return
+    if chosen_key(known, by) is None:
+        raise InputError("--worst needs a metric that says whether higher is better: tk.measure(metric, maximize=...).")
 
 
 def _corpus(arguments: argparse.Namespace) -> Corpus:
@@ -86,9 +97,11 @@ def _metrics(arguments: argparse.Namespace) -> list[catalog.Entry] | None:
         if ":" in word and os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
         try:
-            entries.append(pkgutil.resolve_name(word) if ":" in word else word)
+            found = pkgutil.resolve_name(word) if ":" in word else word
         except Exception as error:
             raise InputError(f"Cannot load the metric {word}: {type(error).__name__}: {error}") from error
+        unnamed = getattr(found, "__name__", "") == "<lambda>"
+        entries.append(catalog.measure(found, word.partition(":")[2]) if unnamed else found)
     return [*catalog.chosen(entries, pesq_mode=arguments.pesq_mode, pesq_scale=arguments.pesq_scale)]
 
 

@@ -14,6 +14,7 @@ from ..convention import Batch, Lengths, Signal, as_batch, masked, positive_int
 from ..errors import InputError
 from ..internals import is_concrete
 from ..kernels.interface import GUARD
+from ..opaque import opaque
 from ..primitives import moments, toeplitz
 from ..primitives.correlation import Lags, correlate
 from ..primitives.numerics import share_in_decibels, widest
@@ -52,8 +53,8 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_
     tensor(120.)
     """
     batch = as_batch(estimate, reference, lengths)
-    p = _project(_prepared(batch), positive_int(filter_length, "filter_length", MAX_UNKNOWNS))
-    return _returned(p.judged(p.target, p.estimate, p.estimate + p.reference), batch)
+    taps = positive_int(filter_length, "filter_length", MAX_UNKNOWNS)
+    return opaque(_sdr, "functional.bss:_sdr", batch, taps).shaped(batch.shape, batch.dtype)
 
 
 def bss_eval(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_length: int = 512) -> BSSEval:
@@ -87,6 +88,11 @@ def bss_scores(estimate: Signal, reference: Signal, *, lengths: Lengths, filter_
         "sar": p.judged(explained, p.estimate, shared),
     }
     return {name: _returned(scores, given) for name, scores in ratios.items()}
+
+
+def _sdr(batch: Batch, taps: int) -> Scores:
+    p = _project(_prepared(batch), taps)
+    return _returned(p.judged(p.target, p.estimate, p.estimate + p.reference), batch)
 
 
 def _project(batch: Batch, taps: int) -> _Projection:

@@ -158,8 +158,11 @@ def framed(
             for x in (batch.estimate, batch.reference)
         )
         mixed = of(Batch(e, r, None, shape), 1)
-    sounding = (mixed.estimate != 0).any(-1, keepdim=True)
-    silent = ((mixed.reference == 0) | ((mixed.estimate == 0) & sounding)) & own.audible.unsqueeze(-1)
+    own = own._replace(audible=((own.reference != 0) & own.exists).any(-1))
+    e_gaps, r_gaps = (
+        (x == 0) & ((x != 0) & own.exists).any(-1, keepdim=True) for x in (mixed.estimate, mixed.reference)
+    )
+    silent = (e_gaps | r_gaps) & own.audible.unsqueeze(-1)
     return Frames(batch, grid, own, exists & ~silent.any(1))
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..catalog import entry_of
 from ..convention import (
+    Batch,
     Lengths,
     Signal,
     as_lengths,
@@ -28,6 +29,7 @@ from ..convention import (
 from ..errors import InputError
 from ..foreign import Foreign
 from ..kernels.interface import Match, Ratio
+from ..opaque import opaque
 from ..primitives.assignment import assign
 from ..primitives.ratio import pair_costs, ratio
 from ..rule import Scores, detailed, is_metric
@@ -245,6 +247,19 @@ def best_scores(criterion: Criterion, m: Mixtures) -> tuple[Scores, Tensor]:
     value, skipped = (field.gather(-1, match.permutation.unsqueeze(-1)).squeeze(-1) for field in pairs)
     failed = match.failed.unsqueeze(-1)
     return m.shaped(Scores(value.masked_fill(failed, math.nan), skipped & ~failed), False), match.permutation
+
+
+def least_loss(spec: Ratio, m: Mixtures) -> Tensor:
+    """A fused ratio's mean or sum in the best order."""
+    options = (spec, m.estimates, m.references, m.channels)
+    batch = Batch(m.e, m.r, m.lengths, ())
+    return opaque(_least_loss, "functional.permutation:_least_loss", batch, *options, light=1).value.reshape(())
+
+
+def _least_loss(batch: Batch, spec: tuple, estimates: int, references: int, channels: int) -> Scores:
+    shape = (batch.reference.shape[0] // (references * max(channels, 1)), channels)
+    m = Mixtures(batch.estimate, batch.reference, batch.lengths, shape, estimates, references, -3)
+    return best_scores(Criterion(_own_scores, False, Ratio(*spec)), m)[0]  # type: ignore[arg-type]
 
 
 def _by_pairs(criterion: Criterion, m: Mixtures) -> tuple[Match, Scores]:

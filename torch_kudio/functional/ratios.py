@@ -5,10 +5,11 @@ from typing import Any
 from ..convention import Batch, Lengths, Signal, as_batch, shapes_of
 from ..errors import InputError
 from ..kernels.interface import GUARD, Ratio
+from ..opaque import opaque
 from ..primitives.numerics import decibels
 from ..primitives.ratio import ratio
 from ..rule import Scores, metric
-from .frames import frame_energies, grid_for
+from .frames import Grid, frame_energies, grid_for
 
 
 @metric
@@ -66,10 +67,10 @@ def segmental_snr(
     A frame that is silent on both sides gives 0 dB; `skip_silence` leaves out frames whose reference is zero.
     """
     batch = as_batch(estimate, reference, lengths)
-    frames = frame_energies(batch, grid_for(frame_length, hop_length))
-    per_frame = decibels((frames.reference + GUARD) / (frames.error + GUARD)).clamp(-10, 35)
-    applies = frames.reference > 0 if skip_silence else frames.audible.unsqueeze(-1)
-    return frames.mean(per_frame, applies).shaped(batch.shape, batch.dtype)
+    options, rows = (grid_for(frame_length, hop_length), bool(skip_silence)), batch.estimate.shape[0]
+    return opaque(_segmental, "functional.ratios:_segmental", batch, *options, light=rows).shaped(
+        batch.shape, batch.dtype
+    )
 
 
 def fused_form(function: object, options: dict[str, Any]) -> Ratio | None:
@@ -84,8 +85,12 @@ def fused_form(function: object, options: dict[str, Any]) -> Ratio | None:
 
 def ratio_of(batch: Batch, spec: Ratio) -> Scores:
     """A whole-item ratio in the caller's shape, or the scalar loss if the spec reduces."""
-    scores = ratio(batch.estimate, batch.reference, batch.lengths, spec)
-    return scores if spec.reduction in ("mean", "sum") else scores.shaped(batch.shape, scores.value.dtype)
+    reduced = spec.reduction in ("mean", "sum")
+    count = 1 if reduced else batch.reference.shape[0] // spec.pool
+    scores = opaque(_ratio, "functional.ratios:_ratio", batch, *spec, light=count)
+    if reduced:
+        return Scores(scores.value[0], scores.skipped) if scores.value.ndim else scores
+    return scores.shaped(batch.shape, scores.value.dtype)
 
 
 def pooled_ratio_of(batch: Batch, spec: Ratio) -> Scores:
@@ -95,3 +100,13 @@ def pooled_ratio_of(batch: Batch, spec: Ratio) -> Scores:
         raise InputError(f"{shapes_of(e, r)} have no sources to pool: pass (..., sources, time).")
     pooled = Ratio(spec.kind, False, batch.shape[-1], spec.sign, spec.max_db, spec.reduction)
     return ratio_of(Batch(batch.estimate, batch.reference, batch.lengths, batch.shape[:-1]), pooled)
+
+
+def _ratio(batch: Batch, *spec: Any) -> Scores:
+    return ratio(batch.estimate, batch.reference, batch.lengths, Ratio(*spec))
+
+
+def _segmental(batch: Batch, grid: tuple, skip_silence: bool) -> Scores:
+    frames = frame_energies(batch, Grid(*grid))
+    per_frame = decibels((frames.reference + GUARD) / (frames.error + GUARD)).clamp(-10, 35)
+    return frames.mean(per_frame, frames.reference > 0 if skip_silence else frames.audible.unsqueeze(-1))

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full
 from ..errors import InputError
 from ..kernels.interface import GUARD
+from ..opaque import opaque
 from ..primitives.numerics import decibels
 from ..rule import Scores, metric
 from .frames import FrameEnergies, Grid, frame_energies, grid_for
@@ -49,9 +50,10 @@ def pes(
     tensor(-20.)
     """
     batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length, partial_frame)
-    frames, silent_reference, _ = _silences(batch, grid, silence_db, True, pool_channels)
-    shape = batch.shape[:-1] if pool_channels else batch.shape
-    return frames.mean(_level(frames.estimate), silent_reference).shaped(shape, batch.dtype)
+    if pool_channels:
+        return _pes(batch, grid, silence_db, True).shaped(batch.shape[:-1], batch.dtype)
+    level, rows = None if silence_db is None else as_level(silence_db, "silence_db"), batch.estimate.shape[0]
+    return opaque(_pes, "functional.silence:_pes", batch, grid, level, light=rows).shaped(batch.shape, batch.dtype)
 
 
 @metric
@@ -107,11 +109,8 @@ def smooth_eps(batch: Batch, grid: Grid, silence_db: float) -> Scores:
 
     The mean is over the frames where the reference is not silent, so rightly silent ones are left alone.
     """
-    frames = frame_energies(batch, grid)
-    floor = decibels(_samples(batch, grid, frames)) + as_level(silence_db, "silence_db")
-    missed = _level(frames.reference) - floor
-    gate = torch.sigmoid((floor - _level(frames.estimate)) / GATE_WIDTH_DB)
-    return frames.mean(gate * missed, (missed > 0) & (frames.reference > 0)).shaped(batch.shape, batch.dtype)
+    options, rows = (grid, as_level(silence_db, "silence_db")), batch.estimate.shape[0]
+    return opaque(_gated, "functional.silence:_gated", batch, *options, light=rows).shaped(batch.shape, batch.dtype)
 
 
 def as_level(value: float, name: str) -> float:
@@ -119,6 +118,19 @@ def as_level(value: float, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)) or not -300 <= value <= 300:
         raise InputError(f"{name} must be a number of dB from -300 to 300, not {value!r}.")
     return float(value)
+
+
+def _pes(batch: Batch, grid: tuple, silence_db: float | None, pool: bool = False) -> Scores:
+    frames, silent_reference, _ = _silences(batch, Grid(*grid), silence_db, True, pool)
+    return frames.mean(_level(frames.estimate), silent_reference)
+
+
+def _gated(batch: Batch, grid: tuple, silence_db: float) -> Scores:
+    frames = frame_energies(batch, Grid(*grid))
+    floor = decibels(_samples(batch, Grid(*grid), frames)) + silence_db
+    missed = _level(frames.reference) - floor
+    gate = torch.sigmoid((floor - _level(frames.estimate)) / GATE_WIDTH_DB)
+    return frames.mean(gate * missed, (missed > 0) & (frames.reference > 0))
 
 
 def _level(energy: Tensor) -> Tensor:

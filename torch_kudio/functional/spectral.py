@@ -9,6 +9,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,7 +42,7 @@ class Distance(NamedTuple):
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
         """Of `(..., time)` signals."""
         batch = as_batch(estimate, reference, lengths)
-        options = (tuple([tuple(spec) for spec in self.spectra]), self.weights, self.convergence, self.rescale)
+        options = (self.spectra, self.weights, self.convergence, self.rescale)
         return opaque(_distance, "functional.spectral:_distance", batch, *options).shaped(batch.shape, batch.dtype)
 
 
@@ -175,10 +176,12 @@ def compressed(n_fft: int, hop: int, power: float, share: float) -> Distance:
 
 def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, log10: bool, floor: float) -> Distance:
     """The options of `lsd`."""
-    if not (isinstance(floor, (int, float)) and 1e-15 <= floor <= 1):
+    if not (isinstance(floor, (int, float, numbers.Real)) and 1e-15 <= floor <= 1):
         raise InputError(f"floor must be a number from 1e-15 to 1, not {floor!r}.")
     rate = as_sample_rate(rate)
-    n_fft, hop = rate * 32 // 1000 if n_fft is None else n_fft, rate * 16 // 1000 if hop is None else hop
+    if hop is None:
+        hop = rate * 16 // 1000 if n_fft is None else positive_int(n_fft, "n_fft") // 2
+    n_fft = rate * 32 // 1000 if n_fft is None else n_fft
     spec = _checked(Spectra("lsd", n_fft, hop, n_fft, float(floor)))
     weight = (spec.n_fft // 2 + 1) ** 0.5 / (math.log(10) if log10 else 1)
     return Distance((spec,), (weight, 0.0, 0.0, 0.0), rescale=bool(rescale))
@@ -209,6 +212,7 @@ def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
 
 
 def _listed(values: Sequence, name: str, count: int | None = None) -> list:
+    values = values.tolist() if isinstance(values, (Tensor, np.ndarray)) else values
     if not isinstance(values, Sequence) or isinstance(values, str) or not values or count not in (None, len(values)):
         raise InputError(f"{name} must be a list of {count or 'one or more'} entries, not {values!r}.")
     return list(values)

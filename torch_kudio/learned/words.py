@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -36,7 +37,10 @@ def transcribed(inputs: Inputs, model: Model, language: str | None) -> Heard:
     if callable(model) and language is not None:
         raise InputError("A language is for a model that is given by name. A function of your own knows its own.")
     recognize = model if callable(model) else Recognizer(model, language)
-    about, rows = recognize.about if isinstance(recognize, Recognizer) else name_of(model), list(clips(inputs.pair))
+    about, rows = (
+        recognize.about if isinstance(recognize, Recognizer) else name_of(model),
+        list(clips(inputs.unshifted or inputs.pair)),
+    )
     sides = 1 if inputs.text is not None else 2
 
     def key(signal: np.ndarray) -> bytes:
@@ -100,7 +104,7 @@ def _texts(recognize: Recognize, signals: list[Tensor], rate: int) -> list[str]:
 def _normalizer(name: str) -> Callable[[str], str]:
     if name == "basic":
         strip = require("jiwer", "WER and CER", INSTALL).RemovePunctuation()
-        return lambda text: strip(unicodedata.normalize("NFKC", text).lower())
+        return lambda text: strip(re.sub(r"[-/\u2010-\u2015]", " ", unicodedata.normalize("NFKC", text).lower()))
     if name == "english":
         return require("transformers.models.whisper.english_normalizer", "WER", INSTALL).EnglishTextNormalizer({})
     if name != "none":

@@ -40,7 +40,9 @@ class Loss(nn.Module):
 
     def terms(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Tensor]:
         """The reduced and weighted terms by name, for logging. Their sum is the loss."""
-        return {name: part.reduce(self.reduction) for name, part in self.parts(estimate, reference, lengths).items()}
+        return {
+            name: part.reduce(self.reduction) for name, part in self.whole_parts(estimate, reference, lengths).items()
+        }
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         """The loss of each item, and which items are left out."""
@@ -49,6 +51,10 @@ class Loss(nn.Module):
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         """The same for each term."""
         return {type(self).__name__: self.scores(estimate, reference, lengths)}
+
+    def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
+        """`parts` of signals as the caller has them, whose channels a loss from elsewhere is to get together."""
+        return self.parts(estimate, reference, lengths)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         """The loss as `pit` needs it; a fused form may apply `reduction` itself."""

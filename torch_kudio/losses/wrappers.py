@@ -12,7 +12,7 @@ from ..convention import Lengths, PairLengths, Signal, as_sample_rate
 from ..errors import InputError
 from ..foreign import ForeignLoss
 from ..functional.delay import align
-from ..functional.permutation import Criterion, arranged, best_order, best_scores, criterion_of
+from ..functional.permutation import Criterion, arranged, best_order, best_scores, criterion_of, least_loss
 from ..functional.remixing import remixed
 from ..measures import name_of
 from ..rule import Reduction, Scores, is_metric
@@ -26,6 +26,7 @@ class _Function(Loss):
         super().__init__()
         own = is_metric(getattr(function, "func", function))
         self._name = name_of(function)
+        self._with_channels = None if own else ForeignLoss(function, axes=1)
         self._criterion = criterion_of(function, False, {}) if own else Criterion(ForeignLoss(function).scores, False)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
@@ -33,6 +34,11 @@ class _Function(Loss):
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         return {self._name: self.scores(estimate, reference, lengths)}
+
+    def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
+        if self._with_channels is None or getattr(estimate, "ndim", 0) < 3:
+            return self.parts(estimate, reference, lengths)
+        return {self._name: self._with_channels.scores(estimate, reference, lengths)}
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         return self._criterion
@@ -82,7 +88,9 @@ class SumLoss(Loss):
         if not inner or (reduction is None and len({loss.reduction for loss in inner}) > 1):
             raise InputError("SumLoss takes one or more losses. If their reductions differ, give it its own.")
         super().__init__(reduction or inner[0].reduction)
-        weights = [1.0] * len(inner) if weights is None else list(weights)
+        weights = (
+            [1.0] * len(inner) if weights is None else weights.tolist() if isinstance(weights, Tensor) else [*weights]
+        )
         if len(weights) != len(inner) or not all(isinstance(w, numbers.Real) and math.isfinite(w) for w in weights):
             raise InputError(f"weights must be {len(inner)} finite numbers, one for each loss, not {weights!r}.")
         if names is not None and not len(names) == len(set(names)) == len(inner):
@@ -91,21 +99,26 @@ class SumLoss(Loss):
         self.losses = nn.ModuleList(loss for loss in losses if isinstance(loss, nn.Module))
 
     def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        return _reduced(self.parts(estimate, reference, lengths), self.reduction)
+        return _reduced(self.whole_parts(estimate, reference, lengths), self.reduction)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         return _added(self.parts(estimate, reference, lengths).values())
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
+        return self._named([loss.parts(estimate, reference, lengths) for loss in self._inner])
+
+    def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
+        return self._named([loss.whole_parts(estimate, reference, lengths) for loss in self._inner])
+
+    def _named(self, each: list[dict[str, Scores]]) -> dict[str, Scores]:
         parts: dict[str, Scores] = {}
-        for index, loss in enumerate(self._inner):
-            own = loss.parts(estimate, reference, lengths)
+        for index, own in enumerate(each):
             for name, part in own.items():
                 if self.names:
                     name = self.names[index] if len(own) == 1 else f"{self.names[index]}/{name}"
-                parts[f"{name}_{len(parts) + 1}" if name in parts else name] = Scores(
-                    self.weights[index] * part.value, part.skipped
-                )
+                while name in parts:
+                    name = f"{name}_{len(parts) + 1}"
+                parts[name] = Scores(self.weights[index] * part.value, part.skipped)
         return parts
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
@@ -130,7 +143,10 @@ class PITLoss(Wrapper):
         criterion = self.inner.criterion(self.reduction)
         if criterion.ratio is None or criterion.ratio.reduction is None:
             return super().forward(estimate, reference, lengths)
-        return best_scores(criterion, arranged(estimate, reference, lengths, self.source_axis))[0].value
+        mixtures = arranged(estimate, reference, lengths, self.source_axis)
+        if criterion.ratio.reduction == "none":
+            return best_scores(criterion, mixtures)[0].value
+        return least_loss(criterion.ratio, mixtures)
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         mixtures = arranged(estimate, reference, lengths, self.source_axis)
@@ -151,6 +167,10 @@ class MixITLoss(Wrapper):
 
     def __init__(self, loss: Callable[..., Tensor], *, reduction: Reduction | None = None) -> None:
         super().__init__(loss, reduction)
+        if isinstance(loss, SumLoss) and loss.criterion().pooled:
+            raise InputError(
+                "MixITLoss cannot search a sum that holds SASDRLoss. Use that alone, or SNRLoss in the sum."
+            )
 
     def assignment(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
         """The mixture that each output goes to, as `(..., M)`."""

@@ -211,7 +211,7 @@ class Accumulator(Metric):
         if self._improvement and mixture is None:
             raise InputError(f"{type(self).__name__}(improvement=True) needs the unprocessed signal: pass mixture=.")
         measure, steps = self._measure(), Steps(False, None, self._permute, self._source_axis, bool(self._stems))
-        if isinstance(lengths, tuple) and not measure.whole:  # One entry for each clip, not for each signal.
+        if isinstance(lengths, tuple) and not (measure.whole or self._name == "score"):  # An entry for each clip.
             lengths = [entry.tolist() if isinstance(entry, Tensor) else entry for entry in lengths]  # type: ignore[misc]
         rate, mixture = self._options.get("sample_rate"), mixture if self._improvement else None
         pending = scoring.begin(

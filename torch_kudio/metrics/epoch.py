@@ -82,4 +82,7 @@ def summaries(outputs: Sequence[Output], tallies: Mapping[str, Tally]) -> dict[s
     def dtype(output: Output) -> torch.dtype:
         return tallies[output.name if output.name in tallies else output.parts[0]].scores.value.dtype
 
-    return {o.name: torch.tensor(float(results[o.name]), dtype=dtype(o), device="cpu") for o in outputs if o.summarised}
+    # A function that returns a dict has a column without a key only for the batches in which it was never called.
+    keyed = {o.name.removesuffix(f"_{o.key}") for o in outputs if o.key and o.summary == "mean"}
+    shown = [o for o in outputs if o.summarised and (o.key or o.name not in keyed or len(columns.get(o.name, ())))]
+    return {o.name: torch.tensor(float(results[o.name]), dtype=dtype(o), device="cpu") for o in shown}

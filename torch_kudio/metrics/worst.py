@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from ..convention import as_lengths, as_signal, is_length_pair
 from ..errors import warn
 from ..scoring import PendingScores
-from . import ledger
+from . import epoch, ledger
 
 _ROLES = ("estimate", "reference", "mixture")
 
@@ -38,7 +39,9 @@ class WorstClips:
                 worst._keep(f"{rank}{key}" if key.startswith("#") else key, clip)
         return worst
 
-    def add(self, pending: PendingScores, step: Mapping[str, Any], ids: ledger.Ids, rates: Sequence[int]) -> None:
+    def add(
+        self, pending: PendingScores, step: Mapping[str, Any], ids: ledger.Ids, rates: Sequence[int], stems: epoch.Stems
+    ) -> None:
         """Look at a batch, which means waiting for its first metric."""
         output, _, scores, *_ = next(iter(pending.each_system(pending.measures[:1])[0].values()))
         clips = len(scores.value) if scores.value.ndim else 1
@@ -50,8 +53,8 @@ class WorstClips:
             badness = math.inf if math.isnan(means[index]) else -means[index] if output.maximize else means[index]
             name = names[index * len(names) // clips]
             if len(self.clips) < self.count or badness > min(clip.badness for clip in self.clips.values()):
-                audio = _audio(pending, step, index if scores.value.ndim else None, clips)
-                caption = f"{name}: {output.heading} {means[index]:.3f}"
+                audio = _audio(pending, step, index if scores.value.ndim else None, clips, stems)
+                caption = f"{name}: {output.heading} {means[index] * (100 if output.summary == 'pooled' else 1):.3f}"
                 self._keep(
                     f"{'#' if ids is None else ':'}{name}", _Clip(badness, caption, rates[index % len(rates)], audio)
                 )
@@ -79,9 +82,12 @@ class WorstClips:
         self.clips = dict(ranked[: self.count])
 
 
-def _audio(pending: PendingScores, step: Mapping[str, Any], index: int | None, clips: int) -> dict[str, np.ndarray]:
+def _audio(
+    pending: PendingScores, step: Mapping[str, Any], index: int | None, clips: int, stems: epoch.Stems
+) -> dict[str, np.ndarray]:
     """One clip's signals without their padding. Sources are kept apart, and channels are mixed."""
-    audio, lengths, steps = {}, step.get("lengths"), pending.steps
+    audio: dict[str, np.ndarray] = {}
+    lengths, steps = step.get("lengths"), pending.steps
     for role in (role for role in _ROLES if step.get(role) is not None):
         signal = step[role]
         clip = as_signal(signal if index is None or np.ndim(signal[0]) == 0 else signal[index % len(signal)], role)
@@ -91,7 +97,16 @@ def _audio(pending: PendingScores, step: Mapping[str, Any], index: int | None, c
             counts = as_lengths(own, shape, 2**62, torch.device("cpu"))
             clip = clip[..., : int(counts.reshape(clips, -1)[index or 0].max())]  # type: ignore[union-attr]
         apart = (steps.permute or steps.stems) and role != "mixture" and clip.ndim > 1
-        sources = clip.detach().float().cpu().nan_to_num(0, 0, 0).reshape(len(clip) if apart else 1, -1, clip.shape[-1])
-        for number, source in enumerate(sources.mean(1).numpy(), 1):
-            audio[f"{role}_{number}" if apart else role] = source
+        samples = pad(clip.detach().float().cpu().nan_to_num(0, 0, 0), (0, int(not clip.shape[-1])))
+        sources = samples.reshape(len(clip) if apart else 1, -1, samples.shape[-1]).mean(1)
+        if apart and role == "estimate" and steps.permute:
+            sources = sources[_order(pending, index or 0)]
+        names = stems if isinstance(stems, list) else range(1, len(sources) + 1)
+        audio |= {f"{role}_{name}" if apart else role: x for name, x in zip(names, sources.numpy(), strict=False)}
     return audio
+
+
+def _order(pending: PendingScores, index: int) -> list[int]:
+    """The estimate that each of a clip's references was matched with."""
+    orders: Any = pending.systems[0][0].lineup.permutation
+    return orders.reshape(-1, orders.shape[-1])[index].tolist()

@@ -53,7 +53,7 @@ def excerpt(rows: Sequence[Row], focus: Row, per_source: bool) -> Excerpt:
         cell, own = row.get(column, ""), row if column == "estimate_path" else None
         paths = [cell] if os.path.isfile(cell) else cell.split(PATHS) if cell or own else []
         for number, group in enumerate([paths] if per_source and paths else [[path] for path in paths], 1):
-            sound = _read(group, row, own is not None)
+            sound = _read(group, row, own is not None and (per_source or len(paths) == 1))
             label = name if per_source or len(paths) == 1 else f"{name}, source {number}"
             tracks.append(Track(label, own, trouble=sound if isinstance(sound, str) else ""))
             sounds.update({} if isinstance(sound, str) else {len(tracks) - 1: sound})
@@ -83,8 +83,8 @@ def excerpt(rows: Sequence[Row], focus: Row, per_source: bool) -> Excerpt:
     )
 
 
-def _read(paths: list[str], row: Row, is_estimate: bool) -> _Sound | str:
-    """The sum of some files, less the delay that was taken out before scoring."""
+def _read(paths: list[str], row: Row, shifted: bool) -> _Sound | str:
+    """The sum of some files, if `shifted` less the row's delay, which of several sources is only one's."""
     if not any(paths):
         return row.get("reason", "The results hold no path for it.")
     if gone := [path for path in paths if not os.path.isfile(path)]:
@@ -99,7 +99,7 @@ def _read(paths: list[str], row: Row, is_estimate: bool) -> _Sound | str:
     if len({(part.rate, len(part.samples)) for part in parts}) > 1 or not (time and 1000 <= rate <= 192_000):
         return "The audio is empty, or of a kind that a browser does not play."
     samples = np.nan_to_num(sum(_span(audio.as_float(part.samples), 0, time) for part in parts), posinf=0, neginf=0)
-    delay = round(row.get("delay_ms", 0) * rate / 1000) * is_estimate
+    delay = round(row.get("delay_ms", 0) * rate / 1000) * shifted
     samples = samples if len(samples) <= 2 else samples.mean(0, keepdims=True)
     return _Sound(_span(np.pad(samples, ((0, 0), (max(-delay, 0), 0))), max(delay, 0), max(time - delay, 1)), rate)
 

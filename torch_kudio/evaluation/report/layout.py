@@ -140,5 +140,5 @@ def _decimals(output: Output, cells: list[Cell]) -> int:
     return (
         output.decimals
         if output.decimals is not None
-        else min(max(3, 2 - math.floor(math.log10(min(sizes, default=1)))), 9)
+        else min(max(3, 2 - math.floor(math.log10(min(sizes, default=1)))), 15)
     )

@@ -17,6 +17,12 @@ def describe(rows: Sequence[Row], unmatched: Mapping[str, Sequence[str]]) -> Ite
     for system, own in systems.items():
         for line in _describe_system(own, unmatched.get(system, ())):
             yield f"{system}: {line}"
+    for column in ("reference_path", *{name for row in rows for name in row if name.endswith("_text")}):
+        against: dict[str, set[str]] = {}
+        for row in (row for row in rows if column in row and row["status"] != "failed"):
+            against.setdefault(name_of(row), set()).add(row[column])
+        if differing := [name for name, own in against.items() if len(own) > 1]:
+            yield f"The systems differ in their {column}, so their scores may not compare ({listed(differing)})."
     scored = [own for own in systems.values() if any(row["status"] == "ok" for row in own)]
     if len(scored) > 1 and any(row["status"] == "failed" for own in scored for row in own):
         yield "A file that failed for one system is left out of every system's mean."

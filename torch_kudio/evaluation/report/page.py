@@ -55,7 +55,9 @@ def _panels(summary: Summary) -> Iterator[dict[str, Any]]:
             scores = shown.scores[:, index] * (100 if shown.output.summary == "pooled" else 1)
             if np.isnan(scores).all():
                 continue
-            edges = np.histogram_bin_edges(scores[~np.isnan(scores)], _BINS)
+            low, high = np.nanmin(scores), np.nanmax(scores)
+            spare = 0.5 * np.isclose(low, high, atol=0) * (abs(low) or 1)
+            edges = np.linspace(low - spare, high + spare, _BINS + 1)
             counts = np.stack([np.histogram(own, edges)[0] for own in scores])
             heights = np.where(counts, np.maximum(counts / counts.max(), 0.04), 0).round(2).tolist()
             ticks = [f"{edge:.3g}" for edge in edges[:: _BINS // 2]]
@@ -91,10 +93,11 @@ def _data(summary: Summary, kinds: Mapping[str, str]) -> dict[str, Any]:
 
     base = {file_of(row): row for row in summary.rows if row["system"] == summary.baseline}
     columns = []
+    texts: dict[str, int] = {}  # Each once: systems share a clip's text, and WER and CER a transcript.
     for name in names:
         output, values = outputs.get(name), [row.get(name) for row in summary.rows]
         if output is None and kinds[name] != "float64":
-            cells = [value if value is None or kinds[name] == "Int64" else printable(str(value)) for value in values]
+            cells = [x if x is None or kinds[name] == "Int64" else texts.setdefault(str(x), len(texts)) for x in values]
             columns.append({"name": printable(name), "number": kinds[name] == "Int64", "decimals": 0, "cells": cells})
             continue
         label = printable(output.label if output and name not in several else name)
@@ -114,4 +117,4 @@ def _data(summary: Summary, kinds: Mapping[str, str]) -> dict[str, Any]:
         for heading, own in sides.items():
             cells = [None if x is None else float(f"{scale * x:.6g}") for x in own]
             columns.append({"name": heading, "number": True, "decimals": decimals, "cells": cells})
-    return {"columns": columns}
+    return {"columns": columns, "strings": [printable(text) for text in texts]}

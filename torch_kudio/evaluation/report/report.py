@@ -158,6 +158,8 @@ class Report:
         headings = [
             name if kind == "mean" else f"{name}_{kind}" for name in self._summary.columns for kind in statistics
         ]
+        if repeated := [name for name in headings if headings.count(name) > 1]:
+            raise InputError(f"The summary needs the column {repeated[0]!r} for a statistic. Rename that metric.")
         labels = pandas.MultiIndex.from_tuples(index, names=[*names, "system"])
         return pandas.DataFrame(records, labels if names else labels.get_level_values(0), headings)
 

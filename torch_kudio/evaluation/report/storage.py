@@ -84,6 +84,15 @@ def read_all(paths: Sequence[str]) -> tuple[list[Row], dict[str, Any]]:
             renamed[system] = f"{next(iter(files))}/{system}"
     baseline = next((arguments["baseline"] for _, arguments in results if arguments.get("baseline")), None)
     unmatched = {system: names for _, own in results for system, names in own.get("unmatched", {}).items()}
+    made = {name: own for name, (_, own) in zip(system_names(paths), results, strict=True)}
+    models = {
+        f"{name}/{key}": x for name, own in made.items() for key, x in own.get("settings", {}).get("models", {}).items()
+    }
+    joined["settings"] = {"models": models, "parts": {name: own.get("settings", {}) for name, own in made.items()}}
+    found = [own.get("versions", {}) for own in made.values()]
+    joined["versions"] = {
+        key: " and ".join(dict.fromkeys(x[key] for x in found if key in x)) for own in found for key in own
+    }
     return rows, joined | {"baseline": renamed.get(baseline or "", baseline), "unmatched": unmatched}
 
 
@@ -201,6 +210,12 @@ def merged(placed: _Placed, groups: Sequence[str]) -> list[Row]:
     for place, row in placed.items():
         key = (row["system"], row["id"], None if SOURCE in groups else row.get(SOURCE))
         first, kept = rows.setdefault(key, (place, dict(row)))
+        mine, theirs = (
+            {name for name, x in own.items() if isinstance(x, float)} - DETAIL_COLUMNS.keys() for own in (row, kept)
+        )
+        paths = {own["estimate_path"] for own in (row, kept) if "estimate_path" in own}
+        if len(paths) > 1 and mine and theirs and mine.isdisjoint(theirs):  # No score shows that the audio only moved.
+            raise ValueError(f"{first} and {place} score different files as {row['id']} of {row['system']}")
         for name in row.keys() & kept.keys() - {"estimate_path", "reference_path", "note", "reason", "status"}:
             close = isinstance(row[name], float) and math.isclose(row[name], kept[name], rel_tol=1e-5, abs_tol=1e-5)
             if row[name] != kept[name] and not close:

@@ -34,6 +34,7 @@ class Shown(NamedTuple):
 
     output: Output
     values: dict[str, np.ndarray]  # Of the output and its parts, as `(systems, sources, files)` with NaN for gaps.
+    rows: list[Row]  # Those that hold a score of this kind.
 
     @property
     def scores(self) -> np.ndarray:
@@ -55,6 +56,10 @@ class Summary:
         self.places = tuple(np.array([index[key[axis]] for key in keys]) for axis, index in enumerate(indexes))
         self.per_source = per_source
         self.columns = {key: shown for output in outputs for key, shown in self._kinds(output).items()}
+        headings = [shown.output.label for shown in self.columns.values()]
+        for key, shown in self.columns.items():  # Two variants of a metric must not look alike.
+            if headings.count(shown.output.label) > 1:
+                self.columns[key] = shown._replace(output=replace(shown.output, label=f"{key}: {shown.output.label}"))
 
     def blocks(self, by: Sequence[str] = ()) -> dict[tuple[str, ...], Block]:
         """A block for each combination of values in the columns `by`, and within that for each source."""
@@ -80,6 +85,9 @@ class Summary:
     def _kinds(self, output: Output) -> dict[str, Shown]:
         """Scores of different kinds, such as wideband and raw PESQ, are never pooled. The first keeps the name."""
         labels = [row.get(output.name + LABEL, output.heading) if output.name in row else None for row in self.rows]
+        methods = [row.get(f"{output.name}_method") for row in self.rows]
+        if len(set(methods) - {None}) > 1:  # Another recogniser or normaliser makes another kind.
+            labels = [label and f"{label} by {method}" for label, method in zip(labels, methods, strict=True)]
         kinds = [label for label in dict.fromkeys(labels) if label is not None]
         unscored = next((row[output.name + LABEL] for row in self.rows if output.name + LABEL in row), output.heading)
         shown: dict[str, Shown] = {}
@@ -95,9 +103,10 @@ class Summary:
             if not output.absent_is_best:  # A system with no score at all takes no file from the others.
                 absent = np.isnan(values[output.name])
                 values[output.name][:, (absent & ~absent.all(-1, keepdims=True)).any(0)] = math.nan
+            rows = [row for row, label in zip(self.rows, labels, strict=True) if label == kind]
             words = "".join(char if char.isalnum() else " " for char in kind.casefold()).split()
             key = "_".join([output.name, *(word for word in words if word != output.name)]) if shown else output.name
-            shown[key] = Shown(replace(output, label=kind, unit=""), values)
+            shown[key] = Shown(replace(output, label=kind, unit=""), values, rows)
         return shown
 
     def _cells(self, shown: Shown, members: np.ndarray, sources: list[int]) -> list[Cell]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...errors import InputError
 from ...measures import Output
-from ..rows import LABEL, SOURCE, Row, described
+from ..rows import SOURCE, Row
 from .layout import Entry, Table
 from .notes import name_of
 from .summary import Summary
@@ -24,6 +24,11 @@ class Worst(NamedTuple):
 
     output: Output
     lists: dict[str, list[Pick]]  # By their titles.
+    scored: set[int]  # The identities of the rows that hold this kind of score.
+
+    def of(self, row: Row) -> str:
+        """A row's score, if it has one."""
+        return self.shown(row[self.output.name]) if id(row) in self.scored else ""
 
     def shown(self, value: float | None, sign: str = "") -> str:
         """A score as tables print it."""
@@ -44,21 +49,28 @@ class Worst(NamedTuple):
         return tables
 
 
+def chosen_key(known: Sequence[str], by: str | None) -> str | None:
+    """The column that ranks the files. The name of a metric with several stands for its first."""
+    if by is None:
+        return next(iter(known), None)
+    name = by if by in known else by.strip().lower().replace("-", "_")
+    if found := [name] * (name in known) or [key for key in known if key.startswith(f"{name}_")]:
+        return found[0]
+    raise InputError(
+        f"The worst files cannot be chosen by {by!r}. The metrics with a direction: {', '.join(known) or 'none'}."
+    )
+
+
 def find(summary: Summary, count: int, by: str | None) -> Worst | None:
     """So many of each, by the first metric unless one is named. None if no metric says which way is better."""
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise InputError(f"The number of worst files must be a whole number, not {count!r}.")
     known = [key for key, x in summary.columns.items() if x.output.maximize is not None and x.output.summary != "sum"]
-    key = next(iter(known), None) if by is None else by if by in known else by.strip().lower().replace("-", "_")
+    key = chosen_key(known, by)
     if key is None:
         return None
-    if key not in known:
-        raise InputError(
-            f"The worst files cannot be chosen by {by!r}. The metrics with a direction: {', '.join(known) or 'none'}."
-        )
-    output, baseline = summary.columns[key].output, summary.baseline
-    usual, sign = described(output.name, summary.rows).heading, 1 if output.maximize else -1
-    rows = [row for row in summary.rows if output.name in row and row.get(output.name + LABEL, usual) == output.label]
+    (output, _, rows), baseline = summary.columns[key], summary.baseline
+    sign = 1 if output.maximize else -1
 
     def file_of(row: Row) -> tuple[str, str | None]:
         return row["id"], row.get(SOURCE) if summary.per_source else None
@@ -72,10 +84,11 @@ def find(summary: Summary, count: int, by: str | None) -> Worst | None:
     base = {file_of(row): row[output.name] for row in rows if row["system"] == baseline}
     picks = [
         Pick(row, row[output.name], row[output.name] - base[file_of(row)] if file_of(row) in base else None)
-        for row in [row for row in rows if row["system"] != baseline] or rows
+        for row in rows
+        if row["system"] != baseline or len(summary.systems) == 1
     ]
     lists = {"worst files": first(sorted(picks, key=lambda pick: sign * pick.value))}
     if baseline is not None:
         losses = (pick for pick in picks if sign * (pick.difference or 0) < 0)
         lists["largest losses"] = first(sorted(losses, key=lambda pick: sign * (pick.difference or 0)))
-    return Worst(output, lists)
+    return Worst(output, lists, {id(row) for row in rows})

@@ -123,6 +123,8 @@ def _opened(path: str) -> Iterator[BinaryIO]:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # Opening a pipe would wait for ever.
             raise BadFile(f"unreadable: {path} is not a regular file")
+        if not os.path.getsize(path):
+            raise BadFile(f"unreadable: {path} is empty")
         with open(path, "rb", buffering=0) as stream:
             yield stream
     except FileNotFoundError as error:
@@ -183,7 +185,8 @@ def _media(stream: BinaryIO, path: str, refusal: Exception) -> Iterator[tuple[An
         with av.open(stream, "r", container_options=options, metadata_errors="ignore") as container:
             if len(container.streams.audio) != 1 or container.streams.audio[0].codec_context is None:
                 raise BadFile(f"unreadable: {path} has {len(container.streams.audio)} audio tracks, and must have one")
-            track = container.streams.audio[0]
+            if not (track := container.streams.audio[0]).rate:
+                raise BadFile(f"unreadable: {path} is damaged, cut off or not audio (it has no sample rate)")
             whole = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
             yield track, float(track.duration * track.time_base) if track.duration and track.time_base else whole
     except av.FFmpegError as error:

@@ -131,11 +131,17 @@ class Scorer:
             if part.lineup.permutation is None
             else part.lineup.permutation[index].tolist()
         )
+        remedy = "the estimate is cut or padded with zeros" if self.settings.stems else "the longer is cut"
+        remedy *= any(measure.against == "reference" for measure in self.settings.measures)
         for source, row in clip.rows.items():
             own = list(range(max(len(clip.references), 1))) if source is None else [source]
             if clip.references:
                 _describe_pairs(
-                    row, [(clip.estimates[order[k]], clip.references[k]) for k in own], part.lineup, (index, own)
+                    row,
+                    [(clip.estimates[order[k]], clip.references[k]) for k in own],
+                    part.lineup,
+                    (index, own),
+                    remedy,
                 )
             elif _is_silent(clip.estimates[0]):
                 remark(row, "note", "the estimate is silent")
@@ -170,7 +176,7 @@ class Scorer:
 
 
 def _describe_pairs(
-    row: Row, pairs: list[tuple[np.ndarray, np.ndarray]], lineup: Lineup, place: tuple[int, list[int]]
+    row: Row, pairs: list[tuple[np.ndarray, np.ndarray]], lineup: Lineup, place: tuple[int, list[int]], remedy: str
 ) -> None:
     """Of a row's sources, which are at `place` in the batch."""
     if lineup.delays is not None:
@@ -186,8 +192,8 @@ def _describe_pairs(
         row.update(
             delay=delay, delay_ms=1000 * delay / row["sample_rate"], correlation=correlation, inverted=correlation < 0
         )
-    if lineup.uneven is not None and lineup.uneven.cpu().numpy()[place].any():
-        remark(row, "note", "lengths differ, so the longer is cut")
+    if remedy and lineup.uneven is not None and lineup.uneven.cpu().numpy()[place].any():
+        remark(row, "note", f"lengths differ, so {remedy}")
     silent = [_is_silent(channel[None]) for _, r in pairs for channel in r]
     if all(silent):
         remark(row, "reason", "the reference is silent")

@@ -30,7 +30,8 @@ for (const card of document.querySelectorAll("article")) {
 
 const PAGE = 50;
 const byId = (id) => document.getElementById(id);
-const { columns } = JSON.parse(byId("data").textContent);
+const { columns, strings } = JSON.parse(byId("data").textContent);
+for (const column of columns) if (!column.number) column.cells = column.cells.map((index) => strings[index] ?? null);
 const order = columns[0].cells.map((_, row) => row);
 const words = columns.filter((column) => !column.number);
 const texts = order.map((row) => words.map((column) => column.cells[row] ?? "").join(" ").toLowerCase());
