@@ -18,7 +18,7 @@ from torch_kudio.kernels.cpu import spares
 
 OURS = "torch_kudio"
 MIN_ROUNDS, MAX_ROUNDS = 3, 200
-ONCE_SECONDS = 60  # A contender that takes longer runs once.
+ONCE_SECONDS = 30  # A contender that takes longer runs once.
 TURN_SECONDS = 0.05  # On a GPU, calls are queued for about this long.
 
 

@@ -11,9 +11,9 @@ from torch.autograd import forward_ad
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_HAS_KEY_GUARD = all(
-    hasattr(torch._C, name)
-    for name in ("_SetExcludeDispatchKeyGuard", "DispatchKey", "_are_functorch_transforms_active")
+_KEYS = ("AutogradFunctionality", "ADInplaceOrView", "Conjugate", "Negative", "ZeroTensor")
+_HAS_KEY_GUARD = all(hasattr(getattr(torch._C, "DispatchKey", None), name) for name in _KEYS) and all(
+    hasattr(torch._C, name) for name in ("_SetExcludeDispatchKeyGuard", "_are_functorch_transforms_active")
 )
 
 
@@ -46,9 +46,10 @@ def can_be_opaque() -> bool:
 
 @contextlib.contextmanager
 def recording() -> Iterator[None]:
-    """Let autograd work inside an operator, which runs beneath it."""
-    keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard  # type: ignore[attr-defined]
-    with guard(keys.AutogradFunctionality, False), guard(keys.ADInplaceOrView, False), torch.enable_grad():
+    """Let autograd and lazy conjugates work inside an operator, which may run beneath both."""
+    with contextlib.ExitStack() as stack, torch.enable_grad():
+        for name in _KEYS:
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(getattr(torch._C.DispatchKey, name), False))  # type: ignore[attr-defined]
         yield
 
 

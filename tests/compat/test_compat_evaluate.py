@@ -95,7 +95,7 @@ def test_a_deleted_column_is_not_scored_and_a_name_may_repeat(files):
 
 
 def test_a_list_longer_than_the_read_ahead_keeps_its_order(files, monkeypatch):
-    monkeypatch.setattr("torch_kudio.compat._files._IN_FLIGHT", 1)
+    monkeypatch.setattr("torch_kudio.compat._files._BATCH_SAMPLES", 1)
     pair = evaluators(files["clean"], files["noisy"])
     assert_same(*call(pair, "eval", "good", [files["good"][0], "missing.wav", files["good"][2]]))
     assert_same_state(*pair)

@@ -153,7 +153,7 @@ def test_a_manifest_beside_folders_and_named_columns(capsys):
     status, out, _ = command(capsys, "score m.csv Ours best/ --metrics snr --by noise,snr --format markdown")
     assert status == 0
     assert "| Ours | 13.00 ± 4.11 |\n| best | **24.50** ± 6.16 |" in out
-    assert "| bus | -5 | Ours | 12.00 |\n|  |  | best | 23.00 |" in out
+    assert "| bus | -5 | Ours | 12.00 |\n|  |  | best | **23.00** |" in out
 
 
 def test_one_reference_in_several_rows_of_a_manifest():

@@ -23,6 +23,10 @@ def songs(corpus):
     return write_songs(corpus)
 
 
+def with_mean(values):
+    return [*values.tolist(), values.mean().item()]
+
+
 def cells(report, metric, system="mine"):
     rows = report.per_file
     return rows[rows["system"] == system].set_index(["id", "source"])[metric]
@@ -38,10 +42,8 @@ def test_the_table_has_medians_means_and_their_average(songs, capsys, monkeypatc
     )
     for path in ("r.csv", "r.json"):
         summary = tk.Report.load(path, baseline="mixture").summary.xs("mine", level="system")
-        assert summary["csdr"].tolist() == pytest.approx(
-            [*csdr.median(0).values, csdr.median(0).values.mean()], abs=1e-4
-        )
-        assert summary["usdr"].tolist() == pytest.approx([*usdr.mean(0), usdr.mean()], abs=1e-4)
+        assert summary["csdr"].tolist() == pytest.approx(with_mean(csdr.median(0).values), abs=1e-4)
+        assert summary["usdr"].tolist() == pytest.approx(with_mean(usdr.mean(0)), abs=1e-4)
         assert command(capsys, "show --baseline mixture", path)[1] == out
     assert json.loads(Path("r.json").read_text())["format_version"] == 2
     r = songs[FIRST][1]

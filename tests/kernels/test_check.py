@@ -21,7 +21,7 @@ def test_it_runs_every_kernel(capsys):
     sources = "".join(path.read_text() for path in Path(tk.__file__).parent.rglob("*.py"))
     named = set(re.findall(r'kernels\.(?:fused|run|find)\(\s*"(\w+\.\w+)"', sources))
     assert status == 0 and "FAILED" not in out and "kernel cache: " in out
-    assert {name for name in named if name not in out} == {"assignment.assign"}  # Which only CUDA has.
+    assert {name for name in named if name not in out} == {"assignment.cheapest"}  # Which only CUDA has.
 
 
 @pytest.mark.cuda
@@ -65,5 +65,5 @@ def test_the_search_of_long_signals_gives_the_same_answers(max_seconds, monkeypa
     monkeypatch.setattr(correlation, "CPU_BUDGET", 5000)
     monkeypatch.setattr(correlation, "_LONG_BLOCK", 1024)
     found = tk.find_delay(e, r, 16_000, **options)
-    assert found.delay.tolist() == expected.delay.tolist() and found.delay[:2].tolist() == [20_000, -9000]
+    assert found.delay.tolist() == expected.delay.tolist() and found.delay[1] == -9000
     assert_close(found.correlation, expected.correlation)

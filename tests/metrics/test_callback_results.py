@@ -61,7 +61,7 @@ def test_no_reference_texts_and_stems(batches):
 
     songs = [{"estimate": e[None], "reference": r[None]} for e, r in (music.stems(seed=k) for k in range(3))]
     callback = tk.lightning.ScoreCallback(music.RATE, "csdr", stems=music.STEMS)
-    medians = torch.cat([tk.csdr(*song.values(), music.RATE) for song in songs]).median(0).values
+    medians = torch.cat([tk.csdr(*song.values(), music.RATE) for song in songs]).median(0).values.numpy()
     logged, summary = validate(callback, songs), callback.report().summary["csdr"]
     assert [logged["val/csdr/bass"], logged["val/csdr"]] == pytest.approx([medians[2], medians.mean()])
     assert summary.tolist() == pytest.approx([*medians, medians.mean()])

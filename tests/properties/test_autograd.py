@@ -60,7 +60,19 @@ def test_vmap(case, device):
 
 
 # One of each family: the others differ from these only in options.
-FAMILIES = ("si_sdr-capped", "sa_sdr", "segsnr-odd", "eps", "estoi", "sdr", "bss_eval", "mel_distance", "lsd", "l1")
+FAMILIES = (
+    "si_sdr-capped",
+    "sa_sdr",
+    "segsnr-odd",
+    "eps",
+    "estoi",
+    "sdr",
+    "bss_eval",
+    "stft_distance",
+    "mel_distance",
+    "lsd",
+    "l1",
+)
 FAMILIES += ("usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
 
 

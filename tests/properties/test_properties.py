@@ -227,7 +227,7 @@ def test_reductions_agree_with_the_function(case, device):
 @every_case
 def test_bad_shapes_are_refused(case):
     e, r = signals()
-    with pytest.raises(tk.InputError, match=r"\(3, 2, (1, )?12000\).*\(3, (1, )?12000\)"):
+    with pytest.raises(tk.InputError, match=r"\(3, 2, 12000\).*\(3, 12000\)"):
         case.function(e, r[:, 0])
     with pytest.raises(tk.InputError, match="time, channels"):
         case.function(e.mT, r.mT)

@@ -9,6 +9,7 @@ import torch
 import torch_kudio as tk
 from torch_kudio import losses
 from torch_kudio.catalog import CATALOG
+from torch_kudio.convention import as_signals
 
 RATE = 16000
 TIME = 12000
@@ -50,6 +51,11 @@ def _case(name, function, loss, tolerance=2e-5, about_silence=False, distance=Fa
 
 def _sum(e, r, lengths=None):
     return 2 * tk.sdi(e, r, lengths=lengths) - tk.snr(e, r, lengths=lengths)
+
+
+def _stems(e, r, lengths=None):
+    e, r = as_signals(e, r)
+    return tk.usdr(e.unsqueeze(-2), r.unsqueeze(-2), lengths=lengths)
 
 
 def _swapped(sources):
@@ -111,7 +117,7 @@ CASES = [
     _case("lsd", tk.lsd, losses.LSDLoss, sample_rate=RATE),
     _case("l1", tk.l1, losses.L1Loss, distance=True),
     _case("mse", tk.mse, losses.MSELoss, distance=True),
-    Case("usdr", lambda e, r, lengths=None: tk.usdr(e[..., None, :], r[..., None, :], lengths=lengths)),
+    Case("usdr", _stems),
     Case("sum", _sum, functools.partial(losses.SumLoss, losses.SDILoss(), losses.SNRLoss(), weights=[2, 1])),
     Case("framewise", _frames),
     _pit("pit_ratio", tk.si_sdr, losses.SISDRLoss),

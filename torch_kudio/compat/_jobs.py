@@ -45,7 +45,7 @@ class Job:
             check_pesq_options(sr, pesq_mode, pesq_scale)
         (e, e_lengths), (r, r_lengths) = (stacked(side, "signal") for side in zip(*pairs, strict=True))
         try:
-            measures = scoring.resolve(names, sr, pesq_mode, pesq_scale)
+            measures = scoring.resolve(names, sr, *(pesq_mode, pesq_scale) * ("pesq" in names)) if names else ()
             self._pending = scoring.begin(e, r, sr, measures, lengths=(e_lengths, r_lengths))
         except errors.DependencyError as error:
             raise DependencyError("pesq", "pesq") from error

@@ -86,7 +86,7 @@ def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractio
     margin = PEAK_REACH if fractional else 0
     first, last = -_reach(limit, r.shape[-1]) - margin, _reach(limit, e.shape[-1]) + margin
     lags = Lags(first, last - first + 1, pair.dtype)
-    if e.is_cpu and pair.dtype == torch.float32 and not fractional and kernels.find("correlation.centred", e, r):
+    if pair.dtype == torch.float32 and not fractional and kernels.find("peaks.overlap_sums", e, r):  # On the CPU.
         means = _means(pair, e_lengths, r_lengths)
         products = correlate_centred(r, e, r_lengths, e_lengths, means, lags)
         witness = means.sum(0)
