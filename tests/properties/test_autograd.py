@@ -73,7 +73,7 @@ FAMILIES = (
     "lsd",
     "l1",
 )
-FAMILIES += ("usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
+FAMILIES += ("mse", "usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.name in FAMILIES], ids=lambda case: case.name)

@@ -1,5 +1,6 @@
 """Metrics by name on some pairs, under kudio's limits and with its ways of reporting trouble."""
 
+import contextlib
 import importlib.util
 import logging
 import math
@@ -74,7 +75,9 @@ class TolerantJob:
     ) -> None:
         self._names, self._subjects = names, subjects
         self._jobs = []
-        for name in names:
+        with contextlib.suppress(KudioError):  # Together, the native metrics leave the cores to the pool.
+            self._jobs.append(Job(pairs, sr, names, pesq_mode, pesq_scale))
+        for name in () if self._jobs else names:
             try:
                 self._jobs.append(Job(pairs, sr, [name], pesq_mode, pesq_scale))
             except KudioError as error:

@@ -1,6 +1,7 @@
 """Plain distances between waveforms, `(..., time) -> (...)`. Lower is better, and a silent reference is scored."""
 
-from ..convention import Lengths, Signal, as_batch, lengths_or_full, masked
+from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full, masked
+from ..opaque import opaque
 from ..primitives.moments import energies
 from ..rule import Scores, judge, metric
 
@@ -24,6 +25,12 @@ def l1(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Score
 def mse(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
     """The mean of (e - r)²."""
     batch = as_batch(estimate, reference, lengths)
-    e, r, count = batch.estimate, batch.reference, lengths_or_full(batch.estimate, batch.lengths)
-    total = energies(e, r, batch.lengths)[2]
-    return judge(total / count.clamp(min=1), count == 0, total).shaped(batch.shape, batch.dtype)
+    return opaque(_mse, "functional.waveform:_mse", batch, light=batch.estimate.shape[0]).shaped(
+        batch.shape, batch.dtype
+    )
+
+
+def _mse(batch: Batch) -> Scores:
+    count = lengths_or_full(batch.estimate, batch.lengths)
+    total = energies(batch.estimate, batch.reference, batch.lengths)[2]
+    return judge(total / count.clamp(min=1), count == 0, total)
