@@ -196,19 +196,28 @@ def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
 def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
     distance = Distance(tuple(Spectra(*spec) for spec in spectra), *options)
     e, r, is_lsd = batch.estimate.to(batch.dtype), batch.reference.to(batch.dtype), distance.spectra[0].kind == "lsd"
-    ee, rr, _ = energies(e, r, batch.lengths)
-    lengths = lengths_or_full(e, batch.lengths)
+    given_lengths = batch.lengths
+    if is_lsd and widest(e) != torch.float64:  # LSD needs float64, so it moves to the CPU, as SDR and MCD do.
+        e, r = e.cpu().double(), r.cpu().double()
+        given_lengths = None if given_lengths is None else given_lengths.cpu()
+    ee, rr, _ = energies(e, r, given_lengths)
+    lengths = lengths_or_full(e, given_lengths)
     unscorable = (lengths < distance.least_samples) | ((rr == 0) & is_lsd)
     lengths, value = lengths.masked_fill(unscorable, 0), torch.zeros_like(ee)
     if is_lsd:  # Its floor lies far below the rounding of a float32 transform.
-        e, r = rescaled(e, r, batch.lengths) if distance.rescale else e.to(widest(e)), r.to(widest(r))
+        e = rescaled(e, r, given_lengths) if distance.rescale else e.double()
+        r = r.double()
     for spec in distance.spectra if e.shape[0] and e.shape[1] >= distance.least_samples else ():
         sums = spectral_sums(e, r, lengths, spec).unbind(-1)
         count = frame_counts(lengths, spec).clamp(min=1) * (spec.bands or spec.n_fft // 2 + 1)
         value = value + sum(weight * sums[term] for term, weight in enumerate(distance.weights) if weight) / count
         if distance.convergence:
             value = value + distance.convergence * root(divide(sums[0], sums[1])) * (rr != 0)
-    return judge(value, unscorable, ee + rr)
+    value, skipped = judge(value, unscorable, ee + rr)
+    device = batch.estimate.device
+    if value.device != device:
+        return Scores(value.to(batch.dtype).to(device), skipped.to(device))
+    return Scores(value, skipped)
 
 
 def _listed(values: Sequence, name: str, count: int | None = None) -> list:
