@@ -13,7 +13,7 @@ from torchmetrics.functional.audio import signal_noise_ratio
 import torch_kudio as tk
 from torch_kudio import losses
 from torch_kudio.catalog import CATALOG
-from torch_kudio.fingerprint import fingerprint
+from torch_kudio.scoring.fingerprint import fingerprint
 
 from .support.corpora import RATE, command, corpus_fixture, noisy, rows_of, sentence  # noqa: F401
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .errors import InputError, warn
-from .internals import is_concrete
+from .kernels.internals import is_concrete
 
 Signal: TypeAlias = Tensor | np.ndarray
 Lengths: TypeAlias = Tensor | np.ndarray | Sequence[int] | Sequence[Sequence[int]] | int | None

@@ -16,7 +16,7 @@ from .learned import words
 from .learned.dnsmos import checked_ratings
 from .learned.recognition import DEFAULT_MODEL
 from .learned.weights import load
-from .rule import Scores
+from .scores import Scores
 
 Fields: TypeAlias = Mapping[str, Scores | list[str]]  # By the keys of a measure's outputs. A list has a text per row.
 

@@ -15,7 +15,7 @@ from .functional.delay import MIN_CORRELATION, find_delay, search
 from .functional.ratios import si_sdr
 from .primitives.moments import totals
 from .primitives.numerics import share_in_decibels
-from .rule import Scores
+from .scores import Scores
 
 _EXPLAINED = 0.05  # Of a reference: what a delay may take from it without a remark.
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import torch_kudio as tk
 from torch_kudio import callbacks, samples
-from torch_kudio.rule import detailed
+from torch_kudio.scores import detailed
 
 RATE = 16_000
 MUTED = {"pesq": 1.0, "stoi": 0.0, "estoi": 0.0, "sdr": -120.0, "wrap": -7.0}

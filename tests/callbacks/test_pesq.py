@@ -15,7 +15,7 @@ import torch_kudio as tk
 from torch_kudio import callbacks, samples
 from torch_kudio.callbacks import long_clips, rates
 from torch_kudio.primitives import conversion
-from torch_kudio.rule import detailed
+from torch_kudio.scores import detailed
 
 package = pytest.importorskip("pesq")
 

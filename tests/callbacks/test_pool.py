@@ -15,7 +15,7 @@ import torch
 import torch_kudio as tk
 from torch_kudio import callbacks
 from torch_kudio.callbacks import pool
-from torch_kudio.rule import detailed
+from torch_kudio.scores import detailed
 
 pytest.importorskip("joblib")
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")

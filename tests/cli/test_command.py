@@ -13,7 +13,7 @@ import pytest
 
 import torch_kudio as tk
 from torch_kudio import cli, scoring
-from torch_kudio.evaluation.run import audio
+from torch_kudio.evaluation.audio import decoding as audio
 
 from ..support.corpora import command, corpus_fixture, sentence, write  # noqa: F401
 

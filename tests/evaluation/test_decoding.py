@@ -10,7 +10,7 @@ import pytest
 
 import torch_kudio as tk
 from torch_kudio import compat
-from torch_kudio.evaluation.run import audio
+from torch_kudio.evaluation.audio import decoding as audio
 
 from ..support.corpora import RATE, corpus_fixture, noisy, rows_of, sentence, write  # noqa: F401
 

@@ -13,8 +13,9 @@ from scipy.io import wavfile
 
 import torch_kudio as tk
 from torch_kudio import kernels, scoring
+from torch_kudio.evaluation.audio import batches
+from torch_kudio.evaluation.audio import decoding as audio
 from torch_kudio.evaluation.corpus.pairing import pair
-from torch_kudio.evaluation.run import audio, batches
 
 from ..support.corpora import RATE, command, corpus_fixture, make_corpus, rows_of, sentence, write  # noqa: F401
 
@@ -80,7 +81,7 @@ def test_batches_start_while_earlier_ones_are_in_the_pool_but_not_without_bound(
         waiting.append(len(begun) - len(waiting))
         return result(self)
 
-    monkeypatch.setattr("torch_kudio.evaluation.run.measuring._QUEUED_SAMPLES_PER_WORKER", 100_000)
+    monkeypatch.setattr("torch_kudio.evaluation.run.batch_scorer._QUEUED_SAMPLES_PER_WORKER", 100_000)
     monkeypatch.setattr(scoring.PendingScores, "done", lambda self: False)
     monkeypatch.setattr(scoring.PendingScores, "result", collected)
     tk.evaluate("clean", {"good": "good"}, baseline="noisy", metrics="snr", device="cpu", workers=1)

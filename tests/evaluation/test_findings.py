@@ -134,7 +134,7 @@ def test_a_file_rewritten_with_its_size_and_time_is_scored_again():
 
 
 def test_a_short_run_keeps_the_rows_of_an_interrupted_one(capsys, monkeypatch):
-    monkeypatch.setattr("torch_kudio.evaluation.run.batches.CPU_BUDGET", 60_000)
+    monkeypatch.setattr("torch_kudio.evaluation.audio.batches.CPU_BUDGET", 60_000)
     with monkeypatch.context() as patch:
         interrupt_batch(patch, 3)
         assert command(capsys, LINE + " --csv r.csv")[0] == 130

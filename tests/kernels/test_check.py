@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import torch_kudio as tk
 from torch_kudio import kernels
-from torch_kudio.kernels import check
+from torch_kudio.cli import kernel_check as check
 from torch_kudio.primitives import correlation
 
 from ..support.corpora import command

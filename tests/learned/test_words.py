@@ -65,7 +65,7 @@ def test_texts_from_files_and_a_changed_one_is_scored_again(corpus):
 
 
 def test_without_texts_each_reference_is_recognised_once(corpus, monkeypatch):
-    monkeypatch.setattr("torch_kudio.evaluation.run.batches.CPU_BUDGET", RATE)
+    monkeypatch.setattr("torch_kudio.evaluation.audio.batches.CPU_BUDGET", RATE)
     by_length.calls = 0
     report = tk.evaluate("clean", {"good": "good", "best": "best"}, metrics=[WER, CER])
     assert by_length.calls == 12 and "dWER (%)" in report.table() and not report.summary["wer"].any()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..convention import WholePair
 from ..errors import ItemWarning, warn
-from ..rule import Scores
+from ..scores import Scores
 from . import pool
 from .worker import Scorer
 

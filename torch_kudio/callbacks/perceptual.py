@@ -9,7 +9,7 @@ import torch
 
 from ..convention import PairLengths, Signal, WholePair, as_sample_rate, as_whole_pair
 from ..errors import InputError, ItemWarning, require, warn
-from ..rule import Scores, metric
+from ..scores import Scores, metric
 from . import rates, worker
 from .dispatch import Pending, Samples, clips, digest
 from .long_clips import safe_pieces

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..convention import Lengths, Signal, WholePair, as_batch, as_sample_rate
 from ..errors import DependencyError, InputError, require
-from ..rule import Scores, metric
+from ..scores import Scores, metric
 from . import worker
 from .dispatch import TIMEOUT_SECONDS, Pending, clips
 from .pool import worker_count

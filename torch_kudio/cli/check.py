@@ -25,9 +25,9 @@ def check(arguments: argparse.Namespace) -> int:
     """Print the installation and each kernel's result. The status is 1 if one fails."""
     import torch
 
+    from ..evaluation.run.evaluate import versions
     from ..evaluation.run.ranks import Ranks
-    from ..evaluation.run.running import versions
-    from ..kernels.check import findings
+    from .kernel_check import findings
 
     device = Ranks(False).device(arguments.device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"

@@ -32,9 +32,9 @@ def score(arguments: argparse.Namespace) -> int:
     metrics, journal = _metrics(arguments), _journal(arguments, corpus)
 
     from .. import scoring
+    from ..evaluation.run.evaluate import check_text, run
     from ..evaluation.run.ranks import launched_group
-    from ..evaluation.run.running import check_text, run
-    from ..evaluation.run.settings import Settings
+    from ..evaluation.settings import Settings
 
     kinds = {"pesq_mode": arguments.pesq_mode, "pesq_scale": arguments.pesq_scale}
     measures = scoring.resolve(metrics, **kinds, stems=arguments.stems, reference=corpus.has_reference)

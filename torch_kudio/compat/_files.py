@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..errors import InputError, warn
-from ..evaluation.run import audio
+from ..evaluation.audio import decoding as audio
 from ._jobs import TolerantJob
 from ._signals import Pair, as_pair
 

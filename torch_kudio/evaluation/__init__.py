@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .report.report import Report
-    from .run.running import evaluate
+    from .run.evaluate import evaluate
 
 __all__ = ["Report", "evaluate"]
 
-_HOMES = {"Report": ".report.report", "evaluate": ".run.running"}
+_HOMES = {"Report": ".report.report", "evaluate": ".run.evaluate"}
 
 if not TYPE_CHECKING:
 

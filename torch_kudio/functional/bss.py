@@ -12,13 +12,13 @@ from torch import Tensor
 
 from ..convention import Batch, Lengths, Signal, as_batch, masked, positive_int
 from ..errors import InputError
-from ..internals import is_concrete
 from ..kernels.interface import GUARD
-from ..opaque import opaque
+from ..kernels.internals import is_concrete
+from ..kernels.opaque import opaque
 from ..primitives import moments, toeplitz
 from ..primitives.correlation import Lags, correlate
 from ..primitives.numerics import share_in_decibels, widest
-from ..rule import Scores, judge, metric
+from ..scores import Scores, judge, metric
 
 MAX_UNKNOWNS = 8192  # Filter taps solved for at once: filter_length, times the sources in `bss_eval`.
 

@@ -10,7 +10,7 @@ from ..kernels.interface import DECIBEL
 from ..primitives.cepstra import FRAME, HOP, mel_cepstra, warped_distance
 from ..primitives.moments import totals
 from ..primitives.numerics import widest
-from ..rule import Scores, judge, metric
+from ..scores import Scores, judge, metric
 from .spectral import rescaled
 
 MAX_WARPED_FRAMES = 2**14

@@ -9,7 +9,7 @@ from ..callbacks import rates
 from ..callbacks.perceptual import Band, begin_pesq, on_scale
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, as_whole_pair, lengths_or_full
 from ..primitives.moments import totals
-from ..rule import Scores, metric
+from ..scores import Scores, metric
 from . import loizou
 
 

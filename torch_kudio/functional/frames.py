@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ..convention import Batch, Lengths, Signal, TimeIsLast, as_batch, lengths_or_full, positive_int, within
 from ..errors import InputError
 from ..primitives.moments import tile_energies
-from ..rule import Scores, judge
+from ..scores import Scores, judge
 
 Result = TypeVar("Result")
 

@@ -8,12 +8,12 @@ import torch
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, masked
 from ..errors import InputError
 from ..kernels.interface import FRAME, HOP, SEGMENT
-from ..opaque import opaque
+from ..kernels.opaque import opaque
 from ..primitives.envelopes import speech_envelopes
 from ..primitives.moments import totals
 from ..primitives.resampling import RATE
 from ..primitives.segments import segment_means
-from ..rule import Scores, judge, metric
+from ..scores import Scores, judge, metric
 
 MIN_SAMPLE_RATE = 1000
 

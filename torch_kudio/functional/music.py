@@ -17,7 +17,7 @@ from ..errors import InputError, ItemWarning, warn
 from ..primitives import images
 from ..primitives.moments import energies
 from ..primitives.numerics import decibels, share_in_decibels, widest
-from ..rule import Scores, judge, metric
+from ..scores import Scores, judge, metric
 from .bss import MAX_UNKNOWNS
 from .frames import FrameEnergies, Grid, frame_energies
 

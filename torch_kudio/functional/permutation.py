@@ -26,13 +26,13 @@ from ..convention import (
     shapes_of,
     shared_tensor,
 )
+from ..custom import Foreign
 from ..errors import InputError
-from ..foreign import Foreign
 from ..kernels.interface import Match, Ratio
-from ..opaque import opaque
+from ..kernels.opaque import opaque
 from ..primitives.assignment import assign
 from ..primitives.ratio import pair_costs, ratio
-from ..rule import Scores, detailed, is_metric
+from ..scores import Scores, detailed, is_metric
 from .ratios import fused_form
 
 MAX_SOURCES = 20

@@ -5,10 +5,10 @@ from typing import Any
 from ..convention import Batch, Lengths, Signal, as_batch, shapes_of
 from ..errors import InputError
 from ..kernels.interface import GUARD, Ratio
-from ..opaque import opaque
+from ..kernels.opaque import opaque
 from ..primitives.numerics import decibels
 from ..primitives.ratio import ratio
-from ..rule import Scores, metric
+from ..scores import Scores, metric
 from .frames import Grid, frame_energies, grid_for
 
 

@@ -13,7 +13,7 @@ from ..kernels.interface import Ratio
 from ..primitives.moments import from_sums
 from ..primitives.numerics import widest
 from ..primitives.ratio import formula
-from ..rule import Scores
+from ..scores import Scores
 from .permutation import Criterion
 
 MAX_ASSIGNMENTS = 2**16

@@ -15,9 +15,9 @@ from torch import Tensor
 from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full
 from ..errors import InputError
 from ..kernels.interface import GUARD
-from ..opaque import opaque
+from ..kernels.opaque import opaque
 from ..primitives.numerics import decibels
-from ..rule import Scores, metric
+from ..scores import Scores, metric
 from .frames import FrameEnergies, Grid, frame_energies, grid_for
 
 GATE_WIDTH_DB = 5.0

@@ -1,9 +1,9 @@
 """Plain distances between waveforms, `(..., time) -> (...)`. Lower is better, and a silent reference is scored."""
 
 from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full, masked
-from ..opaque import opaque
+from ..kernels.opaque import opaque
 from ..primitives.moments import energies
-from ..rule import Scores, judge, metric
+from ..scores import Scores, judge, metric
 
 
 @metric

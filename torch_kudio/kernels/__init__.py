@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from ..errors import KernelWarning, warn
-from ..internals import in_forward_mode, is_concrete
 from .interface import KernelError
+from .internals import in_forward_mode, is_concrete
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from ..rule import Reduction
+from ..scores import Reduction
 
 GUARD = 1e-12  # Bounds every energy ratio to +-120 dB.
 DECIBEL = 10 / math.log(10)  # dB per unit of the natural logarithm of a power ratio.

@@ -21,7 +21,7 @@ from ..primitives import conversion
 from ..primitives.convolution import rectified
 from ..primitives.numerics import constant, widest
 from ..primitives.spectra import mel_filters
-from ..rule import Scores, judge
+from ..scores import Scores, judge
 from .weights import Networks, load
 
 RATE, WINDOW, HOP = 16_000, 144_160, 160

@@ -16,7 +16,7 @@ from ..callbacks.dispatch import clips, digest
 from ..errors import InputError, KudioError, require
 from ..inputs import Inputs
 from ..measures import name_of
-from ..rule import Scores
+from ..scores import Scores
 from .recognition import INSTALL, Recognizer
 
 Recognize: TypeAlias = Callable[[Sequence[Tensor], int], Sequence[str]]

@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 
 from ..convention import Lengths, Signal
+from ..custom import Foreign
 from ..errors import InputError, warn
-from ..foreign import Foreign
 from ..functional.permutation import Criterion
-from ..internals import at_trace_time
-from ..rule import Reduction, Scores
+from ..kernels.internals import at_trace_time
+from ..scores import Reduction, Scores
 
 
 class Loss(nn.Module):

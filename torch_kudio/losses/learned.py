@@ -8,7 +8,7 @@ from ..convention import Lengths, Signal, as_batch, as_sample_rate
 from ..errors import InputError
 from ..learned import dnsmos
 from ..learned.weights import load
-from ..rule import Reduction, Scores
+from ..scores import Reduction, Scores
 from .base import Loss
 
 

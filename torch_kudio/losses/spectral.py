@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..convention import Lengths, Signal
 from ..functional import spectral
-from ..rule import Reduction, Scores
+from ..scores import Reduction, Scores
 from .base import Loss
 
 

@@ -14,7 +14,7 @@ from ..functional.silence import as_level, pes, smooth_eps
 from ..functional.waveform import l1, mse
 from ..kernels.interface import Ratio
 from ..primitives.numerics import soft_cap
-from ..rule import Reduction, Scores, detailed
+from ..scores import Reduction, Scores, detailed
 from .base import Loss
 
 

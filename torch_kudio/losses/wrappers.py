@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ..catalog import entry_of
 from ..convention import Lengths, PairLengths, Signal, as_sample_rate
+from ..custom import ForeignLoss
 from ..errors import InputError
-from ..foreign import ForeignLoss
 from ..functional.delay import align
 from ..functional.permutation import Criterion, arranged, best_order, best_scores, criterion_of, least_loss
 from ..functional.remixing import remixed
 from ..measures import name_of
-from ..rule import Reduction, Scores, is_metric
+from ..scores import Reduction, Scores, is_metric
 from .base import Loss
 
 

@@ -17,9 +17,10 @@ from ..convention import PairLengths
 from ..errors import InputError, require
 from ..inputs import Clips, Text
 from ..measures import Measure, Output
-from ..rule import Scores
+from ..scores import Scores
 from ..steps import Steps
-from . import epoch, ledger, stored
+from . import epoch, ledger
+from . import state as stored
 
 
 class MetricOptions(TypedDict, total=False):

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..aggregation import aggregate
 from ..errors import InputError
 from ..measures import Output
-from ..rule import Scores
+from ..scores import Scores
 from ..scoring import Column
 from .ledger import Ids, Tally, blank_rows, filled
 

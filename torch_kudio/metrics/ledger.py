@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..convention import moved
 from ..errors import InputError, KudioWarning
-from ..rule import Scores
+from ..scores import Scores
 
 Ids: TypeAlias = Tensor | np.ndarray | Sequence[Any] | int | str | os.PathLike[str] | None
 

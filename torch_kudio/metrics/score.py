@@ -14,9 +14,9 @@ from typing_extensions import Unpack
 from .. import catalog
 from ..convention import as_sample_rate
 from ..errors import InputError
-from ..fingerprint import fingerprint
 from ..measures import Measure, Output, name_of, parameters_of
 from ..scoring import try_out
+from ..scoring.fingerprint import fingerprint
 from . import epoch, ledger
 from .base import Accumulator, MetricOptions
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from ..internals import is_concrete
 from ..kernels.interface import DECIBEL, GUARD
+from ..kernels.internals import is_concrete
 
 WITHOUT_FLOAT64 = ("mps",)
 

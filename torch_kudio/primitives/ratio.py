@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import kernels
 from ..convention import result_dtype
 from ..kernels.interface import GUARD, Match, Ratio
-from ..rule import Scores, judge
+from ..scores import Scores, judge
 from .moments import Moments, moments, pairwise_moments
 from .numerics import decibels, divide, share_in_decibels, soft_cap
 

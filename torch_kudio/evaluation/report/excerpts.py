@@ -89,7 +89,7 @@ def _read(paths: list[str], row: Row, shifted: bool) -> _Sound | str:
         return row.get("reason", "The results hold no path for it.")
     if gone := [path for path in paths if not os.path.isfile(path)]:
         return f"The audio is not at {gone[0]} any more."
-    from ..run import audio  # It brings torch, which a page without audio does not need.
+    from ..audio import decoding as audio  # It brings torch, which a page without audio does not need.
 
     try:
         parts = [audio.read(path) for path in paths]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...functional.delay import find_delay
+from ..audio import batches
+from ..audio.clips import Job, Loader
 from ..corpus.items import Item
-from . import batches
-from .clips import Job, Loader
 
 _FILES = 5
 _SECONDS = 20

@@ -27,8 +27,8 @@ import torch
 from numba.core.caching import FunctionCache
 from torch import Tensor
 
-from ...internals import openmp_parallel
 from ..interface import KernelError
+from ..internals import openmp_parallel
 from ..threads import available
 from . import spares
 from .memory import ELEMENTS

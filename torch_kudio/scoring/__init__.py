@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import catalog, starts
-from .callbacks.perceptual import Memory, check_pesq_options
-from .catalog import Metrics
-from .convention import PairLengths, SampleRates, TimeIsLast, as_whole_pair, moved, rates_of
-from .errors import DependencyError, InputError, warn
-from .foreign import Foreign
-from .inputs import Clips, Inputs, Lineup, Preparation, Text
-from .kernels.threads import beside_pool
-from .measures import Measure, Output, parameters_of
-from .rule import Scores, detailed, is_metric
-from .steps import Steps
+from .. import catalog, starts
+from ..callbacks.perceptual import Memory, check_pesq_options
+from ..catalog import Metrics
+from ..convention import PairLengths, SampleRates, TimeIsLast, as_whole_pair, moved, rates_of
+from ..custom import Foreign
+from ..errors import DependencyError, InputError, warn
+from ..inputs import Clips, Inputs, Lineup, Preparation, Text
+from ..kernels.threads import beside_pool
+from ..measures import Measure, Output, parameters_of
+from ..scores import Scores, detailed, is_metric
+from ..steps import Steps
 
 
 def score(

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .convention import Batch, result_dtype
+from ..convention import Batch, result_dtype
+from ..scores import Scores
 from .internals import at_trace_time, can_be_opaque, recording
-from .rule import Scores
 
 
 def opaque(formula: Callable[..., Scores], name: str, batch: Batch, *options: Any, light: int | None = None) -> Scores:
@@ -69,7 +69,7 @@ def _parsed(call: str, whole: tuple[int, ...], real: tuple[float, ...]) -> tuple
         return lambda _: next(numbers)
 
     name, options = json.loads(call, parse_int=taking(iter(whole)), parse_float=taking(iter(real)))
-    return pkgutil.resolve_name(f"{__package__}.{name}"), options
+    return pkgutil.resolve_name(f"torch_kudio.{name}"), options
 
 
 def _run(

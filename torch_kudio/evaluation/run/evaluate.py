@@ -16,8 +16,10 @@ from ...callbacks.pool import worker_count
 from ...catalog import MUSEVAL_FRAMES, OUTPUTS, Metrics
 from ...convention import as_sample_rate
 from ...errors import InputError, warn
-from ...fingerprint import fingerprint
 from ...measures import name_of
+from ...scoring.fingerprint import fingerprint
+from ..audio import batches
+from ..audio.clips import Job, Loader
 from ..corpus.items import Corpus
 from ..corpus.listing import Files, PathLike
 from ..corpus.pairing import pair
@@ -25,14 +27,12 @@ from ..corpus.texts import Texts
 from ..report import museval
 from ..report.report import Report
 from ..rows import DETAIL_COLUMNS, GROUP_PREFIX, LABEL, LEADING_COLUMNS, SOURCE, Row, description
+from ..settings import Settings
 from ..text import counted
-from . import batches
-from .clips import Job, Loader
+from .batch_scorer import Scorer
 from .hints import delay_hint
 from .journal import Journal, row_key
-from .measuring import Scorer
 from .ranks import Ranks
-from .settings import Settings
 
 _DECODING_THREADS = 4  # More only wait for the GIL.
 

@@ -14,8 +14,8 @@ from .. import losses, samples
 from ..errors import InputError, KernelWarning
 from ..functional.cepstral import mcd
 from ..functional.delay import find_delay
+from ..kernels import paused, recorded
 from ..primitives.convolution import rectified
-from . import paused, recorded
 
 RATE = samples.SAMPLE_RATE
 VALUE_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 2e-3  # Of the norm. The slope of an absolute value may flip with rounding.

@@ -1,6 +1,7 @@
 """A function from elsewhere under the package's convention and its rule for bad items."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,9 +11,9 @@ from torch import Tensor
 
 from .convention import Lengths, Signal, as_batch, as_rows, lengths_or_full, masked, moved
 from .errors import InputError
-from .internals import is_concrete
+from .kernels.internals import is_concrete
 from .measures import name_of, parameters_of, reference_keyword, takes_reference
-from .rule import Scores, judge
+from .scores import Scores, judge
 
 
 class Foreign:
@@ -171,3 +172,6 @@ class ForeignLoss(Foreign):
             values.append(Foreign.evaluate(self, *(x[axes] for x in item), **own).mean())
         self._item_axes = axes
         return torch.stack(values)
+
+
+sys.modules["torch_kudio.foreign"] = sys.modules[__name__]  # Pickled losses name this module.

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from ...errors import InputError
-from ...measures import Measure
-from ...steps import Steps
-from ..corpus.items import Corpus
-from ..rows import ALIGN_COLUMNS, DETAIL_COLUMNS, LEADING_COLUMNS, SOURCE
+from ..errors import InputError
+from ..measures import Measure
+from ..steps import Steps
+from .corpus.items import Corpus
+from .rows import ALIGN_COLUMNS, DETAIL_COLUMNS, LEADING_COLUMNS, SOURCE
 
 
 @dataclass(frozen=True)

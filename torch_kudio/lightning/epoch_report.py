@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
-from ...metrics import epoch, ledger
-from ...scoring import Column
-from ..report.report import Report
-from ..rows import SOURCE, Row
-from .cells import Cells
-from .running import versions
+from ..evaluation.report.report import Report
+from ..evaluation.rows import SOURCE, Row
+from ..evaluation.run.cells import Cells
+from ..evaluation.run.evaluate import versions
+from ..metrics import epoch, ledger
+from ..scoring import Column
 
 _SYSTEMS = ("estimate", "mixture")
 Clips: TypeAlias = tuple[list[list[Row]], list[str]]  # The rows of each clip, and the names of the metrics.

@@ -13,13 +13,13 @@ import torch
 from ... import scoring
 from ...errors import ItemWarning, KudioWarning, warn
 from ...inputs import Lineup
+from ..audio import batches
+from ..audio.clips import Clip, written
 from ..corpus.items import Paths
 from ..rows import Row, fail, remark
+from ..settings import Settings
 from ..text import listed
-from . import batches
 from .cells import Cells
-from .clips import Clip, written
-from .settings import Settings
 
 _QUEUED_SAMPLES_PER_WORKER = 2**21  # Several seconds of PESQ.
 _NOT_FOUND = "too long: over twice the length of its reference, which was not found in it"

@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .measures import Measure
+from ..measures import Measure
 
 
 def fingerprint(measure: Measure) -> str:
@@ -76,7 +76,7 @@ class _Pickler(pickle.Pickler):
 
 def _is_users(module: types.ModuleType | None) -> bool:
     package = getattr(module, "__name__", "").partition(".")[0]
-    return package not in (__package__, *sys.stdlib_module_names) and "-packages" not in (
+    return package not in ("torch_kudio", *sys.stdlib_module_names) and "-packages" not in (
         getattr(module, "__file__", None) or ""
     )
 

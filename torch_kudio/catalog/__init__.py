@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from .errors import InputError
-from .measures import Measure, Output, name_of, parameters_of, takes_reference
+from ..errors import InputError
+from ..measures import Measure, Output, name_of, parameters_of, takes_reference
 
 Entry: TypeAlias = str | Callable[..., Any] | Measure
 Metrics: TypeAlias = Entry | Iterable[Entry] | None

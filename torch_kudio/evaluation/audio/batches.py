@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ...convention import moved
 from ..corpus.items import Corpus
-from . import audio
-from .audio import BadFile, Header
+from . import decoding as audio
 from .clips import Clip, Job
+from .decoding import BadFile, Header
 
 # Padded samples on each side of a batch: about two minutes at 16 kHz on a CPU, and a quarter of an hour on a GPU.
 CPU_BUDGET = 2**21

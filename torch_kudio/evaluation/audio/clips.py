@@ -14,9 +14,9 @@ from ..corpus.items import Corpus, Item, Paths
 from ..corpus.listing import Held
 from ..corpus.stems import Problem, problems
 from ..rows import PATHS, SOURCE, Row, fail, remark
-from . import audio
-from .audio import Audio, BadFile
-from .settings import Settings
+from ..settings import Settings
+from . import decoding as audio
+from .decoding import Audio, BadFile
 
 
 class Job(NamedTuple):

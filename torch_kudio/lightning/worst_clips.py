@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from ..convention import as_lengths, as_signal, is_length_pair
 from ..errors import warn
+from ..metrics import epoch, ledger
 from ..scoring import PendingScores
-from . import epoch, ledger
 
 _ROLES = ("estimate", "reference", "mixture")
 

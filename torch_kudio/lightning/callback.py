@@ -10,21 +10,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from . import scoring
-from .callbacks.perceptual import Memory
-from .callbacks.pool import worker_count
-from .catalog import Metrics
-from .convention import as_sample_rate, positive_int, rates_of
-from .errors import DependencyError, InputError, require, warn
-from .evaluation.report.report import Report
-from .evaluation.rows import Row
-from .evaluation.run import batch_rows
-from .measures import Output
-from .metrics import epoch, ledger
-from .metrics.worst import WorstClips
-from .steps import Steps
-
-__all__ = ["ScoreCallback"]
+from .. import scoring
+from ..callbacks.perceptual import Memory
+from ..callbacks.pool import worker_count
+from ..catalog import Metrics
+from ..convention import as_sample_rate, positive_int, rates_of
+from ..errors import DependencyError, InputError, require, warn
+from ..evaluation.report.report import Report
+from ..evaluation.rows import Row
+from ..measures import Output
+from ..metrics import epoch, ledger
+from ..steps import Steps
+from . import epoch_report as batch_rows
+from .worst_clips import WorstClips
 
 # Lightning's table cuts its own suffix off the names logged at an epoch's end, and so shows the last dataloader's
 # means in every column. Loggers therefore get another suffix, and monitors may use either.

@@ -1,0 +1,1 @@
+"""From audio files to padded batches: decoding, fitting each estimate to its reference, and batching by length."""
