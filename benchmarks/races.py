@@ -12,8 +12,6 @@ from torchmetrics.functional import audio as torchmetrics
 
 import torch_kudio as tk
 from torch_kudio import losses
-from torch_kudio.convention import as_batch
-from torch_kudio.functional.intelligibility import front_end
 
 from .harness import Race
 
@@ -113,7 +111,7 @@ class Speech:
 
     def stoi_and_estoi(self) -> Race:
         def both(e: Tensor = self.e, r: Tensor = self.r) -> Tensor:
-            return torch.stack([scores.value for scores in front_end(as_batch(e, r), RATE)(True, True)], -1)
+            return torch.stack(list(tk.score(e, r, RATE, "stoi,estoi").values()), -1)
 
         oracles = {
             "pystoi": self.each(lambda r, e: [_pystoi(r, e), _pystoi(r, e, True)], np.float64),

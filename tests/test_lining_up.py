@@ -77,7 +77,7 @@ def test_a_broken_pesq_leaves_the_default_with_a_warning(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "pesq", raising=False)
     with pytest.warns(tk.KudioWarning, match="PESQ is left out.*dtype size changed"):
-        assert "pesq" not in [measure.name for measure in scoring.resolve(None, RATE)]
+        assert "pesq" not in [measure.name for measure in scoring.select(None, RATE)]
 
 
 def test_an_early_source_leaves_the_references_in_step():

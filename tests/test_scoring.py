@@ -13,7 +13,7 @@ import torch_kudio as tk
 from torch_kudio import samples, scoring
 from torch_kudio.callbacks import pool
 from torch_kudio.catalog import CATALOG
-from torch_kudio.steps import Steps
+from torch_kudio.scoring.columns import with_improvements
 
 RATE = 16_000
 DEFAULT = ("snr", "si_sdr", "segsnr", "sdi", "pesq", "stoi", "estoi", "sdr")
@@ -77,14 +77,14 @@ def test_pesq_options_leave_the_composite_measures_alone(pair, pesq_jobs):
 
 def test_names(pesq_jobs):
     def names(metrics):
-        return tuple(measure.name for measure in scoring.resolve(metrics))
+        return tuple(measure.name for measure in scoring.select(metrics))
 
     assert names(None) == DEFAULT
     assert names("stoi") == names([tk.stoi]) == ("stoi",)
     assert names(" SI-SDR, stoi,si_sdr,") == names(iter(["si_sdr", "stoi"])) == ("si_sdr", "stoi")
     for wrong in ("sisdr", "", [], [tk.losses.SNRLoss], 3):
         with pytest.raises(tk.InputError, match="snr, si_sdr"):
-            scoring.resolve(wrong)
+            scoring.select(wrong)
 
 
 @pytest.mark.parametrize(("missing", "rate"), [("pesq", RATE), ("torchaudio", 48000)])
@@ -133,7 +133,7 @@ def test_improvements_keep_skipped_and_failed_apart(pair):
     e, r = pair
     mixture = e.clone()
     r[0], mixture[1, 0] = 0, math.nan
-    columns = scoring.begin(e, r, RATE, scoring.resolve("snr"), mixture=mixture).result()
+    columns = with_improvements(*scoring.collect(scoring.start(e, r, RATE, scoring.select("snr"), mixture=mixture)))
     scores = {name: column.scores for name, column in columns.items()}
     assert scores["snr"].failed.tolist() == [False, False]
     assert (scores["snr_i"].skipped.tolist(), scores["snr_i"].failed.tolist()) == ([True, False], [False, True])
@@ -152,8 +152,8 @@ def test_align_does_not_hide_a_nan_in_what_it_cuts(pair):
     e, r = pair
     late = torch.nn.functional.pad(e, (300, 500))
     late[1, -1] = math.nan
-    pending = scoring.begin(late, r, RATE, scoring.resolve("snr"), Steps(True), lengths=([32800] * 2, [32000] * 2))
-    scores = pending.result()["snr"].scores
+    (job,) = scoring.start(late, r, RATE, scoring.select("snr"), align=True, lengths=([32800] * 2, [32000] * 2))
+    scores = job.result()["snr"].scores
     assert_close(scores.value[0], tk.snr(e[0], r[0]))
     assert scores.failed.tolist() == [False, True]
 
@@ -165,19 +165,19 @@ def test_gradients_flow_through_the_differentiable_scores(pair):
     assert_close(torch.autograd.grad(scores["si_sdr"].sum(), e), torch.autograd.grad(tk.si_sdr(e, r).sum(), e))
 
 
-def test_begin_does_not_wait_for_the_pool_and_lets_go_of_its_input(pair, pesq_jobs):
+def test_start_does_not_wait_for_the_pool_and_lets_go_of_its_input(pair, pesq_jobs):
     e, r = pair
     expected = tk.score(e, r, RATE, "snr,pesq,csig")
     blocker = pool.Task(e[0].numpy(), r[0].numpy())
     pool.submit(lambda e, r: time.sleep(1000), [blocker], 1, 1000)
     try:
-        pending = scoring.begin(e, r, RATE, scoring.resolve("snr,pesq,csig"), workers=1)
-        assert not pending.done()
+        (job,) = scoring.start(e, r, RATE, scoring.select("snr,pesq,csig"), workers=1)
+        assert not job.done()
         e.zero_(), r.zero_()
     finally:
         blocker.cancelled = True
-    assert_close({name: column.scores.value for name, column in pending.result().items()}, expected)
-    assert pending.done()
+    assert_close({name: column.scores.value for name, column in job.result().items()}, expected)
+    assert job.done()
 
 
 @pytest.mark.parametrize("align", [False, True])

@@ -7,7 +7,7 @@ from . import metrics as metrics
 from . import models as models
 from . import samples as samples
 from .callbacks import pesq as pesq
-from .catalog import measure as measure
+from .catalog.selection import measure as measure
 from .errors import DependencyError as DependencyError
 from .errors import InputError as InputError
 from .errors import KernelWarning as KernelWarning

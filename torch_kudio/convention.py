@@ -8,13 +8,14 @@ import numbers
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .errors import InputError, warn
+from .formulas import shared
 from .kernels.internals import is_concrete
 
 Signal: TypeAlias = Tensor | np.ndarray
@@ -23,6 +24,7 @@ PairLengths: TypeAlias = Lengths | tuple[Lengths, Lengths]
 SampleRates: TypeAlias = int | Tensor | np.ndarray | Sequence[int]
 
 MAX_SAMPLE_RATE = 384_000
+LEAST_PADDED_TIME = 32  # A batch that is padded to fewer samples might be refused as (time, channels).
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _PCM_FULL_SCALE = {torch.uint8: 2**7, torch.int8: 2**7, torch.int16: 2**15, torch.int32: 2**31}
@@ -80,6 +82,7 @@ class TimeIsLast:
         _layout.known = self.before
 
 
+@shared
 def as_batch(estimate: Signal, reference: Signal, lengths: Lengths = None) -> Batch:
     """Check a pair, cut it to one time axis, broadcast it and flatten its leading axes."""
     e, r = as_signals(estimate, reference)
@@ -89,19 +92,20 @@ def as_batch(estimate: Signal, reference: Signal, lengths: Lengths = None) -> Ba
     return Batch(as_rows(e, shape), as_rows(r, shape), rows, shape)
 
 
+@shared
 def as_whole_pair(estimate: Signal, reference: Signal, lengths: PairLengths = None) -> WholePair:
     """Check a pair and flatten it without cutting. A tuple of two is `(estimate_lengths, reference_lengths)`."""
     e, r = as_signals(estimate, reference)
     shape = broadcast_axes(e, r)
     if is_length_pair(lengths, shape):
-        e_lengths = as_lengths(lengths[0], shape, e.shape[-1], e.device)  # type: ignore[index, arg-type]
-        r_lengths = as_lengths(lengths[1], shape, r.shape[-1], e.device)  # type: ignore[index, arg-type]
+        e_lengths = as_lengths(lengths[0], shape, e.shape[-1], e.device)
+        r_lengths = as_lengths(lengths[1], shape, r.shape[-1], e.device)
     else:
         e_lengths = r_lengths = as_lengths(lengths, shape, max(e.shape[-1], r.shape[-1]), e.device)  # type: ignore[arg-type]
     return WholePair(as_rows(e, shape), as_rows(r, shape), e_lengths, r_lengths, shape)
 
 
-def is_length_pair(lengths: PairLengths, shape: tuple[int, ...]) -> bool:
+def is_length_pair(lengths: PairLengths, shape: tuple[int, ...]) -> TypeGuard[tuple[Any, Any]]:
     """Whether `lengths` is one entry per signal. Two scalars for a batch of two are one length per item."""
     if not isinstance(lengths, tuple) or len(lengths) != 2:
         return False

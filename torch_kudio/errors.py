@@ -29,6 +29,10 @@ class KernelWarning(KudioWarning):
     """A fused kernel could not load or compile, so plain PyTorch runs in its place."""
 
 
+class FailedFilesWarning(KudioWarning):
+    """`evaluate` could not score some files. Its report has the reasons."""
+
+
 class ItemWarning(KudioWarning):
     """A warning about some `items` of a batch, by their flat indices into `shape`. Its `template` has `{}` for them."""
 

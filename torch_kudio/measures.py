@@ -1,124 +1,179 @@
-"""What the layers above the formulas know of a metric. Nothing here imports torch, so saved results can use it."""
+"""The description of a metric: its function, its options and its columns.
+
+Nothing here imports torch, so that saved results can be shown without it.
+"""
 
 import functools
-import inspect
+import math
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-Summary: TypeAlias = Literal["mean", "median", "sum", "pooled", "average", "count", "text"]
+# How the scores of many items become one number:
+#   mean, median, sum   of the scores
+#   pooled              the sum of one count over the sum of another, as WER is errors over words
+#   average             the mean of other summaries, such as those of a song's stems
+#   count, text         not at all: it stays with its item, and is in no table
+Aggregation: TypeAlias = Literal["mean", "median", "sum", "pooled", "average", "count", "text"]
 
-_REFERENCES = ("reference", "ref", "target", "clean", "tgt", "r", "y")
-_imported = functools.cache(pkgutil.resolve_name)
+_import_function = functools.cache(pkgutil.resolve_name)
 
 
 @dataclass(frozen=True)
 class Output:
-    """One column of results."""
+    """One column of results. The names of these fields are stored in `metrics.Score`'s state, so they cannot change.
+
+    Attributes:
+        name: The column's name, such as "si_sdr".
+        label: Its name as papers print it, such as "SI-SDR".
+        unit: Such as "dB".
+        maximize: Whether higher is better, or None if that is not known.
+        decimals: How many decimals tables show, or None for as many as the values need.
+        summary: How the scores of many items become one number.
+        parts: The names of related outputs. A pooled rate has its numerator and denominator, an average the stems
+            that it averages, and a text the score that it explains.
+        absent_is_best: Whether having no score is the best result, as with EPS of an estimate that mutes nothing.
+        key: Which of its function's outputs it holds. "" is the main or only one.
+    """
 
     name: str
-    label: str  # As papers print it.
+    label: str
     unit: str = ""
-    maximize: bool | None = True  # None if that is not known.
-    decimals: int | None = 2  # None for as many as its size needs.
-    summary: Summary = "mean"  # Over items. A count or a text stays with its item, and is in no table.
-    parts: tuple[
-        str, ...
-    ] = ()  # Other outputs: the numerator and denominator that are pooled, or the stems to average.
-    absent_is_best: bool = False  # True of EPS, which has no value for an estimate that mutes nothing.
-    key: str = ""  # Its place in a result with several fields.
+    maximize: bool | None = True
+    decimals: int | None = 2
+    summary: Aggregation = "mean"
+    parts: tuple[str, ...] = ()
+    absent_is_best: bool = False
+    key: str = ""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Output":
+        """Undo `vars(output)` after it has been through JSON, which makes a list of `parts`."""
+        return cls(**{**fields, "parts": tuple(fields["parts"])})
 
     @property
     def heading(self) -> str:
-        """The label with its unit."""
-        return f"{self.label} ({self.unit})".replace(") (", ", ") if self.unit else self.label
+        """The label with its unit: "SNR (dB)", or "SIR (v4, dB)" if the label has brackets already."""
+        if not self.unit:
+            return self.label
+        return f"{self.label} ({self.unit})".replace(") (", ", ")
 
     @property
     def summarised(self) -> bool:
-        """Whether it stands in tables and logs."""
+        """Whether tables and logs show it."""
         return self.summary not in ("count", "text")
 
+    @property
+    def is_score(self) -> bool:
+        """Whether it measures quality. Tables also show sums, such as the number of dropped frames, which do not."""
+        return self.summarised and self.summary != "sum"
+
+    @property
+    def scale(self) -> int:
+        """The factor from stored values to shown ones. A pooled rate is stored as a fraction and shown in per cent."""
+        return 100 if self.summary == "pooled" else 1
+
     def renamed(self, rename: Callable[[str], str]) -> "Output":
-        """The same under another name, as are its parts."""
+        """The same output with `rename` applied to its name and to the names of its parts."""
         return replace(self, name=rename(self.name), parts=tuple(map(rename, self.parts)))
+
+    def aggregate(self, columns: Mapping[str, Any], *, skip_nan: bool = False) -> Any:
+        """The summary over the last axis, as a NumPy array. `columns` holds its own values and its parts' by name.
+
+        The summary of no items is NaN. A NaN among the values is a failure and shows in the result, unless `skip_nan`.
+        """
+        import numpy as np  # The command checks its arguments before it loads anything slow.
+
+        total = np.nansum if skip_nan else np.sum
+        values = np.asarray(columns[self.name], np.float64)
+        if values.shape[-1] == 0:
+            return np.full(values.shape[:-1], math.nan)
+        if self.summary == "pooled":
+            numerator, denominator = (total(np.asarray(columns[part], np.float64), -1) for part in self.parts)
+            return numerator / np.maximum(denominator, 1)
+        if self.summary == "median":
+            return np.nanmedian(values, -1) if skip_nan else np.median(values, -1)
+        if self.summary in ("mean", "average"):
+            return np.nanmean(values, -1) if skip_nan else np.mean(values, -1)
+        return total(values, -1)
 
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """A metric with its options and its columns. `torch_kudio.measure` makes one."""
+    """A metric with its options and its columns. Make one with `torch_kudio.measure`, and pass it among `metrics`.
+
+    Attributes:
+        name: The metric's name, with which the names of its columns start.
+        source: The function or, for a built-in metric, where to import it from: "module:function".
+        outputs: Its columns.
+        options: Keyword arguments for the function.
+        against: What the estimate is compared with: "reference", "text" (else the reference's transcript) or None.
+        axes: How many axes before time the function needs together: 1 for `(..., sources, time)`, and 2 for
+            `(..., stems, channels, time)`.
+        whole: Whether it takes signals of unequal lengths uncut.
+        start: Has no effect. It keeps the later arguments in their places.
+        waits: Whether it runs in worker processes, and so should start before the other metrics.
+        rate_as: The argument that gets the sample rate. For PES it is `frame_length`, which makes frames of 1 s.
+        extra: The extra of this package that must be installed for it.
+        skipped: The reason that results give when it skips an item whose reference is not silent.
+        muted: The score of an all-zero estimate, if that is a constant.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> short = tk.measure("sdr", "sdr_short", filter_length=32)
+        >>> short.name, short.options, short.outputs[0].heading
+        ('sdr_short', {'filter_length': 32}, 'SDR (dB)')
+    """
 
     name: str
-    source: Callable[..., Any] | str  # The function or, for a built-in one, where it is: "module:name".
+    source: Callable[..., Any] | str
     outputs: tuple[Output, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     against: Literal["reference", "text"] | None = "reference"
-    axes: int = 0  # Before time, that it needs whole: 1 for sources, 2 for stems and channels.
-    whole: bool = False  # Whether it takes signals of unequal lengths uncut.
-    start: str | None = None  # A function of `starts`, for work that is shared within a call or runs in the pool.
-    waits: bool = False  # Whether it runs in the pool, and so should start first.
-    rate_as: str = "sample_rate"  # The argument that gets the sample rate: a frame_length is then 1 s.
-    extra: str | None = None  # Of the package, that it cannot run without.
-    skipped: str = "too little in the reference"  # Why an item with a sounding reference may have no score.
-    muted: float | None = None  # The score of a muted estimate, where that is a constant.
+    axes: int = 0
+    whole: bool = False
+    start: str | None = None
+    waits: bool = False
+    rate_as: str = "sample_rate"
+    extra: str | None = None
+    skipped: str = "too little in the reference"
+    muted: float | None = None
 
     @property
     def function(self) -> Callable[..., Any]:
-        """What computes it."""
-        return _imported(self.source) if isinstance(self.source, str) else self.source
+        """The function that computes the metric."""
+        return _import_function(self.source) if isinstance(self.source, str) else self.source
 
     @property
     def built_in(self) -> bool:
-        """Whether it is one of the package's."""
+        """Whether it is one of the package's metrics."""
         return isinstance(self.source, str)
 
     def renamed(self, name: str) -> "Measure":
-        """The same under another name, with which its columns start."""
-        outputs = (output.renamed(lambda old: name + old.removeprefix(self.name)) for output in self.outputs)
-        return replace(self, name=name, outputs=tuple(outputs))
+        """The same metric under another name, with which its columns then start."""
 
-    def columns(self, result: Mapping[str, Any]) -> list[Output]:
-        """The outputs of a result by key. A user's function says only in its result which it has."""
-        if self.built_in or list(result) == [""]:
+        def rename(column: str) -> str:
+            return name + column.removeprefix(self.name)
+
+        return replace(self, name=name, outputs=tuple(output.renamed(rename) for output in self.outputs))
+
+    def columns(self, keys: Collection[str]) -> list[Output]:
+        """The columns for a result with these keys. A user's function that returns a dict has one for each key."""
+        if self.built_in or list(keys) == [""]:
             return list(self.outputs)
-        (one,) = self.outputs
-        space = "_" if one.label == one.name else " "
-        return [replace(one, name=f"{one.name}_{key}", label=f"{one.label}{space}{key}", key=key) for key in result]
+        (output,) = self.outputs
+        separator = "_" if output.label == output.name else " "
+        return [
+            replace(output, name=f"{output.name}_{key}", label=f"{output.label}{separator}{key}", key=key)
+            for key in keys
+        ]
 
-
-def name_of(function: Any) -> str:
-    """What a function, a partial one or a callable object goes by."""
-    if isinstance(function, functools.partial) and not hasattr(function, "__name__"):
-        return name_of(function.func)
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-
-
-def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
-    """A callable's parameters, which for a module are those of its `forward`."""
-    try:
-        return inspect.signature(getattr(function, "forward", function)).parameters
-    except ValueError:  # A function in C, such as torch.dist.
-        return {"signals": inspect.Parameter("signals", inspect.Parameter.VAR_POSITIONAL)}
-
-
-def takes_reference(function: Any, options: Mapping[str, Any]) -> bool:
-    """Whether a function has a place for the reference: one that is named like it, or a required second argument."""
-    places = [p for p in parameters_of(function).values() if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
-    if reference_keyword(function, options) or any(place.kind == place.VAR_POSITIONAL for place in places[:2]):
-        return True
-    if len(places) < 2 or places[1].name in ("sample_rate", "lengths", *options):
-        return False
-    return places[1].default is places[1].empty or places[1].name in _REFERENCES
-
-
-def reference_keyword(function: Any, options: Mapping[str, Any]) -> str | None:
-    """The name under which a function takes the reference, if that is not as its second argument."""
-    later = [*parameters_of(function).values()][1:]
-    second = later[0] if later and later[0].kind != later[0].KEYWORD_ONLY else None
-    if (
-        second
-        and second.name not in ("sample_rate", "lengths")
-        and (second.default is second.empty or second.name in _REFERENCES)
-    ):
-        return None
-    return next((p.name for p in later if p.name in _REFERENCES[:4] and p.name not in options), None)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle. Release 0.2 kept WER and CER in another module, and their texts did not name their score."""
+        self.__dict__.update(state)
+        if self.source in ("torch_kudio.starts:wer", "torch_kudio.starts:cer"):
+            self.__dict__["source"] = state["source"].replace("starts", "learned.words")
+            self.__dict__["outputs"] = tuple(
+                replace(output, parts=(self.name,)) if output.summary == "text" else output for output in self.outputs
+            )

@@ -1,20 +1,16 @@
-"""The one rule for bad items.
+"""The scores of a batch, and the one rule for bad items.
 
 An item that its reference makes unscorable is *skipped*: NaN from a function, left out of losses and means.
 An item that holds NaN or inf has *failed*: NaN everywhere, its gradient too. A muted estimate is scored.
 """
 
-import functools
-import inspect
 import math
-from collections.abc import Callable
-from typing import Literal, NamedTuple, ParamSpec, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
-P = ParamSpec("P")
 
 
 class Scores(NamedTuple):
@@ -58,28 +54,3 @@ def judge(value: Tensor, unscorable: Tensor, witness: Tensor) -> Scores:
     skipped = unscorable & finite
     poison = torch.zeros_like(witness).masked_fill(~finite, math.nan)
     return Scores(torch.where(skipped, math.nan, value + poison * witness), skipped)
-
-
-def metric(measure: Callable[P, Scores]) -> Callable[P, Tensor]:
-    """Make a public function, which returns the values, of one that returns `Scores`. `detailed` undoes it."""
-
-    @functools.wraps(measure)
-    def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:
-        return measure(*args, **kwargs).value
-
-    # torch.compile keeps its cache on the code object, so each metric needs its own.
-    function.__code__ = function.__code__.replace(co_name=measure.__name__)  # type: ignore[attr-defined]
-    function.__dict__.update(
-        measure=measure, __signature__=inspect.signature(measure).replace(return_annotation=Tensor)
-    )
-    return function
-
-
-def detailed(function: Callable[P, Tensor]) -> Callable[P, Scores]:
-    """The form of one of the package's metrics that also says which items were skipped."""
-    return function.measure  # type: ignore[attr-defined]
-
-
-def is_metric(function: object) -> bool:
-    """Whether `metric` has made this function, and not just one that it wraps."""
-    return getattr(function, "measure", None) is getattr(function, "__wrapped__", function)

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import torch_kudio as tk
 from torch_kudio import callbacks, samples
-from torch_kudio.scores import detailed
+from torch_kudio.formulas import scores_of
 
 RATE = 16_000
 MUTED = {"pesq": 1.0, "stoi": 0.0, "estoi": 0.0, "sdr": -120.0, "wrap": -7.0}
@@ -30,8 +30,8 @@ def name(request):
 def measure(name):
     """Each callback as `(estimate, reference, **options) -> Scores`."""
     if name == "wrap":
-        return detailed(callbacks.wrap(lambda e, r: np.abs(e - r).mean(), muted=MUTED[name]))
-    function = detailed(getattr(callbacks, name))
+        return functools.partial(scores_of, callbacks.wrap(lambda e, r: np.abs(e - r).mean(), muted=MUTED[name]))
+    function = functools.partial(scores_of, getattr(callbacks, name))
     return function if name == "sdr" else functools.partial(function, sample_rate=RATE)
 
 
@@ -97,7 +97,7 @@ def test_too_little_speech_is_skipped_not_given_pystoi_s_stand_in():
     pytest.importorskip("pystoi")
     r = torch.zeros(2, 2 * RATE)
     r[:, :3200] = samples.speech()[0][8000:11200]
-    assert detailed(callbacks.stoi)(r, r, RATE, lengths=[2 * RATE, 100]).skipped.all()
+    assert scores_of(callbacks.stoi, r, r, RATE, lengths=[2 * RATE, 100]).skipped.all()
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -137,7 +137,7 @@ def test_a_scorer_that_raises_or_returns_no_number_fails_its_item(workers):
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        scores = detailed(callbacks.wrap(fussy))(
+        scores = functools.partial(scores_of, callbacks.wrap(fussy))(
             torch.arange(4.0)[:, None].expand(4, 50), torch.ones(4, 50), workers=workers
         )
     assert scores.failed.tolist() == [False, True, True, True]

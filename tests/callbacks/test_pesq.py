@@ -14,8 +14,8 @@ from torch.testing import assert_close
 import torch_kudio as tk
 from torch_kudio import callbacks, samples
 from torch_kudio.callbacks import long_clips, rates
+from torch_kudio.formulas import scores_of
 from torch_kudio.primitives import conversion
-from torch_kudio.scores import detailed
 
 package = pytest.importorskip("pesq")
 
@@ -174,7 +174,7 @@ def test_only_the_reference_can_excuse_an_item(pair):
     e[3] = 0
     with pytest.raises(package.NoUtterancesError):
         oracle(e[2], r[2])
-    scores = detailed(tk.pesq)(e, r, RATE, lengths=([32000] * 4 + [3999, 0], [32000, 3999] + [32000] * 4))
+    scores = scores_of(tk.pesq, e, r, RATE, lengths=([32000] * 4 + [3999, 0], [32000, 3999] + [32000] * 4))
     assert scores.skipped.tolist() == [False, True, True, True, False, False]
     assert scores.value[[0, 4, 5]].tolist() == pytest.approx([oracle(*pair), 1, 1], abs=1e-6)
 

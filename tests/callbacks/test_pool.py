@@ -15,7 +15,7 @@ import torch
 import torch_kudio as tk
 from torch_kudio import callbacks
 from torch_kudio.callbacks import pool
-from torch_kudio.scores import detailed
+from torch_kudio.formulas import scores_of
 
 pytest.importorskip("joblib")
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
@@ -70,7 +70,7 @@ def test_two_items_run_at_once(tmp_path):
 def test_an_accident_costs_its_item_alone(accident, message):
     scorer = callbacks.wrap(lambda e, r: accident() if e[0] == 2 else e[0], workers=2, timeout=1)
     with pytest.warns(tk.KudioWarning, match=f"item 2 .*{message}"):
-        scores = detailed(scorer)(*numbered(6))
+        scores = scores_of(scorer, *numbered(6))
     assert scores.failed.tolist() == [False, False, True, False, False, False]
     assert scores.value.nan_to_num(2).tolist() == list(range(6))
 

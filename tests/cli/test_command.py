@@ -13,7 +13,7 @@ import pytest
 
 import torch_kudio as tk
 from torch_kudio import cli, scoring
-from torch_kudio.evaluation.audio import decoding as audio
+from torch_kudio.evaluation.audio import decoding
 
 from ..support.corpora import command, corpus_fixture, sentence, write  # noqa: F401
 
@@ -247,7 +247,7 @@ def test_damaged_results_are_refused_with_the_place(name, old, new, message, cap
 )
 def test_bad_arguments_fail_before_any_audio_is_read(line, message, capsys, monkeypatch):
     Path("m.csv").write_text("clean,estimate,noise\nclean/u0.wav,good/u0.wav,bus\n")
-    monkeypatch.setattr(audio, "_opened", pytest.fail)
+    monkeypatch.setattr(decoding, "_opened", pytest.fail)
     before = sorted(os.listdir())
     status, out, err = command(capsys, "score " + line)
     assert (status, out) == (2, "")
@@ -274,7 +274,7 @@ def test_help_names_real_metrics(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["score", "--help"])
     default = re.search(r"with commas \(default: (\S+)\)", " ".join(capsys.readouterr().out.split()))[1]
-    assert scoring.resolve(default) == scoring.resolve(None)
+    assert scoring.select(default) == scoring.select(None)
 
 
 def test_help_and_argument_errors_import_nothing_heavy():

@@ -10,7 +10,7 @@ import pytest
 
 import torch_kudio as tk
 from torch_kudio import compat
-from torch_kudio.evaluation.audio import decoding as audio
+from torch_kudio.evaluation.audio import decoding
 
 from ..support.corpora import RATE, corpus_fixture, noisy, rows_of, sentence, write  # noqa: F401
 
@@ -50,9 +50,9 @@ def test_a_truncated_file_is_not_taken_for_short_audio(kind):
     soundfile.write("whole", np.stack([signal] * 2, 1), RATE, **formats)
     content = Path("whole").read_bytes()
     Path("cut").write_bytes(content[: len(content) * 4 // 5])
-    assert audio.read("whole").samples.shape == (2, len(signal))
-    with pytest.raises(audio.BadFile, match=r"^(truncated|unreadable):"):
-        audio.read("cut")
+    assert decoding.read("whole").samples.shape == (2, len(signal))
+    with pytest.raises(decoding.BadFile, match=r"^(truncated|unreadable):"):
+        decoding.read("cut")
 
 
 def test_an_mp3_is_truncated_only_against_a_length_that_it_states():
@@ -62,9 +62,9 @@ def test_an_mp3_is_truncated_only_against_a_length_that_it_states():
     content = Path("tagged.mp3").read_bytes()
     Path("bare.mp3").write_bytes(content[content.index(content[:2], 40) :])
     Path("cut.mp3").write_bytes(b"ID3\3\0\0\0\0\1\2" + bytes(130) + content[:-3000])
-    assert 5 * RATE <= audio.read("bare.mp3").samples.size < soundfile.info("bare.mp3").frames
-    with pytest.raises(audio.BadFile, match="truncated"):
-        audio.read("cut.mp3")
+    assert 5 * RATE <= decoding.read("bare.mp3").samples.size < soundfile.info("bare.mp3").frames
+    with pytest.raises(decoding.BadFile, match="truncated"):
+        decoding.read("cut.mp3")
 
 
 @pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000])
@@ -101,16 +101,16 @@ def test_what_soundfile_cannot_read_goes_to_pyav_or_names_the_extra(name, codec,
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.mka", "flac"), ("a.wv", "wavpack")])
 def test_pyav_refuses_a_file_that_was_cut(name, codec):
     encode(name, codec, np.tile(noisy(sentence(0), 10), 8))
-    assert audio.read(name).samples.shape == (1, 8 * RATE)
+    assert decoding.read(name).samples.shape == (1, 8 * RATE)
     os.truncate(name, os.path.getsize(name) * 4 // 5)
-    with pytest.raises(audio.BadFile, match=r"^truncated|cut off"):
-        audio.read(name)
+    with pytest.raises(decoding.BadFile, match=r"^truncated|cut off"):
+        decoding.read(name)
 
 
 def test_one_of_several_tracks_is_not_taken_for_the_file():
     encode("song.stem.mp4", "aac", sentence(0), tracks=3)
-    with pytest.raises(audio.BadFile, match="3 audio tracks"):
-        audio.read("song.stem.mp4")
+    with pytest.raises(decoding.BadFile, match="3 audio tracks"):
+        decoding.read("song.stem.mp4")
 
 
 def test_a_playlist_under_an_audio_name_is_not_followed():
@@ -136,9 +136,9 @@ def test_tags_neither_hide_a_cut_nor_pass_for_samples():
     chunk, place = b"LIST" + struct.pack("<I", len(tags) + 4) + b"INFO" + tags, content.index(b"data")
     Path("after.wav").write_bytes(content + chunk)
     Path("cut.wav").write_bytes(content[:place] + chunk + content[place:-9000])
-    assert audio.read("after.wav")[1:] == (RATE, "") and audio.read("after.wav").samples.size == RATE
-    with pytest.raises(audio.BadFile, match=r"^truncated"):
-        audio.read("cut.wav")
+    assert decoding.read("after.wav")[1:] == (RATE, "") and decoding.read("after.wav").samples.size == RATE
+    with pytest.raises(decoding.BadFile, match=r"^truncated"):
+        decoding.read("cut.wav")
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_tags_neither_hide_a_cut_nor_pass_for_samples():
 def test_awkward_recordings(recordings, name, samples, least):
     pytest.importorskip("av")
     clean, path = recordings / "voicebank/clean/p232_003.flac", recordings / "awkward" / name
-    assert audio.read(str(path)).samples.shape == (1, samples)
+    assert decoding.read(str(path)).samples.shape == (1, samples)
     assert tk.evaluate(clean, {"x": path}, metrics="snr", align=True).per_file["snr"][0] > least
     evaluation = compat.AudioEvaluate([clean], [clean])
     evaluation.enhanced_list = [path]
@@ -164,7 +164,7 @@ def test_awkward_recordings(recordings, name, samples, least):
 def test_files_that_fail_leave_no_descriptor_open():
     Path("bad.wav").write_text("not audio" * 50)
     before = len(os.listdir("/proc/self/fd"))
-    for read in (audio.read, audio.read_header) * 10:
-        with pytest.raises(audio.BadFile):
+    for read in (decoding.read, decoding.read_header) * 10:
+        with pytest.raises(decoding.BadFile):
             read("bad.wav")
     assert len(os.listdir("/proc/self/fd")) < before + 5

@@ -13,9 +13,9 @@ from scipy.io import wavfile
 
 import torch_kudio as tk
 from torch_kudio import kernels, scoring
-from torch_kudio.evaluation.audio import batches
-from torch_kudio.evaluation.audio import decoding as audio
+from torch_kudio.evaluation.audio import batches, decoding
 from torch_kudio.evaluation.corpus.pairing import pair
+from torch_kudio.evaluation.run import batch_scorer
 
 from ..support.corpora import RATE, command, corpus_fixture, make_corpus, rows_of, sentence, write  # noqa: F401
 
@@ -27,26 +27,26 @@ LINE = "score clean good --baseline noisy --metrics snr,si_sdr --device cpu"
 @pytest.fixture
 def begun(monkeypatch):
     """The shape of each batch that is scored, under a budget of two files of two systems."""
-    shapes, begin = [], scoring.begin
+    shapes, prepare = [], batch_scorer.prepare
 
     def recording(estimate, *arguments, **options):
         shapes.append(tuple(estimate.flatten(0, -2).shape))
-        return begin(estimate, *arguments, **options)
+        return prepare(estimate, *arguments, **options)
 
-    monkeypatch.setattr(scoring, "begin", recording)
+    monkeypatch.setattr(batch_scorer, "prepare", recording)
     monkeypatch.setattr(batches, "CPU_BUDGET", 90_000)
     return shapes
 
 
 def interrupt_batch(patch, number):
-    begin, calls = scoring.begin, iter(range(1, number + 1))
+    prepare, calls = batch_scorer.prepare, iter(range(1, number + 1))
 
     def interrupted(*arguments, **options):
         if next(calls) == number:
             raise KeyboardInterrupt
-        return begin(*arguments, **options)
+        return prepare(*arguments, **options)
 
-    patch.setattr(scoring, "begin", interrupted)
+    patch.setattr(batch_scorer, "prepare", interrupted)
 
 
 def test_batches_are_bucketed_by_length_under_the_budget(corpus, begun):
@@ -59,7 +59,7 @@ def test_batches_are_bucketed_by_length_under_the_budget(corpus, begun):
 
 def test_audio_in_memory_does_not_grow_with_the_corpus(corpus, begun, monkeypatch):
     make_corpus(corpus, files=60)
-    decoded, alive, read = [], [], audio.read
+    decoded, alive, read = [], [], decoding.read
 
     def watched(path):
         result = read(path)
@@ -67,7 +67,7 @@ def test_audio_in_memory_does_not_grow_with_the_corpus(corpus, begun, monkeypatc
         alive.append(sum(samples() is not None for samples in decoded))
         return result
 
-    monkeypatch.setattr(audio, "read", watched)
+    monkeypatch.setattr(decoding, "read", watched)
     tk.evaluate("clean", {"good": "good"}, baseline="noisy", metrics="snr", device="cpu")
     assert len(decoded) >= 180
     assert max(alive) <= 4 * 6  # Six files to a batch.
@@ -75,15 +75,15 @@ def test_audio_in_memory_does_not_grow_with_the_corpus(corpus, begun, monkeypatc
 
 def test_batches_start_while_earlier_ones_are_in_the_pool_but_not_without_bound(corpus, begun, monkeypatch):
     make_corpus(corpus, files=16)
-    waiting, result = [], scoring.PendingScores.result
+    waiting, result = [], scoring.Job.result
 
     def collected(self):
         waiting.append(len(begun) - len(waiting))
         return result(self)
 
     monkeypatch.setattr("torch_kudio.evaluation.run.batch_scorer._QUEUED_SAMPLES_PER_WORKER", 100_000)
-    monkeypatch.setattr(scoring.PendingScores, "done", lambda self: False)
-    monkeypatch.setattr(scoring.PendingScores, "result", collected)
+    monkeypatch.setattr(scoring.Job, "done", lambda self: False)
+    monkeypatch.setattr(scoring.Job, "result", collected)
     tk.evaluate("clean", {"good": "good"}, baseline="noisy", metrics="snr", device="cpu", workers=1)
     assert waiting == [3] * 6 + [2, 1]
 
@@ -91,10 +91,10 @@ def test_batches_start_while_earlier_ones_are_in_the_pool_but_not_without_bound(
 def test_batches_come_from_pinned_memory_and_are_halved_until_they_fit(device, tmp_path, monkeypatch):
     def read(path):
         rate, samples = wavfile.read(path)
-        return audio.Audio(samples[None], rate)
+        return decoding.Audio(samples[None], rate)
 
-    monkeypatch.setattr(audio, "read", read)
-    monkeypatch.setattr(audio, "read_header", lambda path: audio.Header(RATE, read(path).samples.size, 1))
+    monkeypatch.setattr(decoding, "read", read)
+    monkeypatch.setattr(decoding, "read_header", lambda path: decoding.Header(RATE, read(path).samples.size, 1))
     make_corpus(tmp_path, files=14)
     for folder in ("clean", "good"):
         write(tmp_path / folder / "long.wav", sentence(0).repeat(5))
@@ -105,20 +105,20 @@ def test_batches_come_from_pinned_memory_and_are_halved_until_they_fit(device, t
     aligned = rows_of(tk.evaluate(*arguments, metrics="snr", align=True, device=device))
     assert set(aligned["delay"]) == {0}
 
-    begin, upload, scored, pinned = scoring.begin, batches.upload, [], []
+    prepare, upload, scored, pinned = batch_scorer.prepare, batches.upload, [], []
 
     def cramped(estimate, *arguments, **options):
         if estimate.device.type == device.type and estimate.numel() > 4.5 * RATE:
             torch.empty(2**58, device=estimate.device)
         scored.append((estimate.device.type, len(estimate)))
-        return begin(estimate, *arguments, **options)
+        return prepare(estimate, *arguments, **options)
 
     def watched(batch, target, stream):
         if target.type == "cuda":
             pinned.append(batch.estimate.is_pinned() and stream != torch.cuda.current_stream())
         return upload(batch, target, stream)
 
-    monkeypatch.setattr(scoring, "begin", cramped)
+    monkeypatch.setattr(batch_scorer, "prepare", cramped)
     monkeypatch.setattr(batches, "upload", watched)
     if device.type == "cuda":
         rows = rows_of(tk.evaluate(*arguments, metrics=names))

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import torch_kudio as tk
 from torch_kudio import kernels
-from torch_kudio.cli import kernel_check as check
+from torch_kudio.cli import kernel_check
 from torch_kudio.primitives import correlation
 
 from ..support.corpora import command
@@ -26,12 +26,12 @@ def test_it_runs_every_kernel(capsys):
 
 @pytest.mark.cuda
 def test_on_a_gpu():
-    assert not [found for found in check.findings(torch.device("cuda")) if found.trouble]
+    assert not [found for found in kernel_check.findings(torch.device("cuda")) if found.trouble]
 
 
 def test_a_wrong_kernel_fails_it(capsys, monkeypatch):
-    work, tiles = check._work(), importlib.import_module("torch_kudio.kernels.cpu.tiles")
-    monkeypatch.setattr(check, "_work", lambda: {name: work[name] for name in ("SI-SDR", "Segmental SNR")})
+    work, tiles = kernel_check._work(), importlib.import_module("torch_kudio.kernels.cpu.tiles")
+    monkeypatch.setattr(kernel_check, "_work", lambda: {name: work[name] for name in ("SI-SDR", "Segmental SNR")})
     monkeypatch.setitem(
         kernels._loaded,
         ("cpu", "tiles.energies_backward"),

@@ -5,7 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import torch_kudio as tk
-from torch_kudio.callbacks import perceptual, pool
+from torch_kudio.callbacks import pool
+from torch_kudio.callbacks.context import PesqMemory
 
 from ..support import music
 
@@ -97,9 +98,9 @@ def test_the_mixture_s_pesq_is_remembered_by_content(batches, monkeypatch):
     first = validate(callback, [batch])
     assert validate(callback, [batch]) == first and len(tasks) == 8 + 4
     batch["mixture"][0] = batch["reference"][0]
-    monkeypatch.setattr(perceptual.Memory, "LIMIT", 2)
+    monkeypatch.setattr(PesqMemory, "LIMIT", 2)
     assert validate(callback, [batch])["val/pesq_i"] < first["val/pesq_i"] - 0.3
-    assert len(tasks) == 12 + 5 and len(callback._memory) == 2
+    assert len(tasks) == 12 + 5 and len(callback._pesq_memory) == 2
 
 
 def test_kinds_of_pesq_are_not_mixed_in_silence(batches):

@@ -221,22 +221,19 @@ def test_the_printed_table_keeps_the_dataloaders_apart(capsys):
 
 @pytest.mark.parametrize(("done", "expected"), [(False, [0, 1, 2, 2, 2]), (True, [0] * 5)])
 def test_validation_goes_on_while_batches_wait_and_the_queue_is_bounded(monkeypatch, done, expected):
-    begin, waiting, seen = scoring.begin, [], []
+    start, collect, waiting, seen = scoring.start, scoring.collect, [], []
 
-    class Slow:
-        def __init__(self, *args, **kwargs):
-            self.pending = begin(*args, **kwargs)
-            self.steps = self.pending.steps
-            waiting.append(self)
+    def started(*args, **kwargs):
+        waiting.append(start(*args, **kwargs))
+        return waiting[-1]
 
-        def done(self):
-            return done
+    def collected(jobs):
+        waiting.remove(jobs)
+        return collect(jobs)
 
-        def each_system(self):
-            waiting.remove(self)
-            return self.pending.each_system()
-
-    monkeypatch.setattr(scoring, "begin", Slow)
+    monkeypatch.setattr(scoring, "start", started)
+    monkeypatch.setattr(scoring, "collect", collected)
+    monkeypatch.setattr(scoring.Job, "done", lambda job: done)
     items, callback = clips(), ScoreCallback(RATE, "snr", max_pending=2)
     trainer(callback).validate(Model(lambda _, b: seen.append(len(waiting)) or b), DataLoader(items), verbose=False)
     assert seen == expected and not waiting

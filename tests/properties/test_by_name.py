@@ -8,6 +8,7 @@ import torch
 import torch_kudio as tk
 from torch_kudio import scoring
 from torch_kudio.catalog import CATALOG
+from torch_kudio.scoring.runnable import try_out
 
 RATE, LENGTHS = 16_000, [20_000, 16_000]
 
@@ -25,7 +26,7 @@ BY_NAME = list(CATALOG)
 def entry(request):
     entry = tk.measure(request.param, **OPTIONS.get(request.param, {}))
     try:
-        scoring.try_out([entry], RATE)
+        try_out([entry], RATE)
     except tk.DependencyError as error:
         pytest.skip(str(error))
     return entry
@@ -39,7 +40,7 @@ def pair(entry):
 
 
 def scored(entry, e, r, lengths=None):
-    columns = scoring.begin(e, r, RATE, [entry], lengths=lengths, workers=0).result()
+    columns, _ = scoring.collect(scoring.start(e, r, RATE, [entry], lengths=lengths, workers=0))
     return {name: column.scores for name, column in columns.items() if column.texts is None}
 
 

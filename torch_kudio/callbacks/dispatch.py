@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..convention import WholePair
 from ..errors import ItemWarning, warn
+from ..formulas import Fields, Pending
 from ..scores import Scores
 from . import pool
 from .worker import Scorer
@@ -36,7 +37,7 @@ def digest(*parts: object) -> bytes:
     return content.digest()
 
 
-class Pending:
+class PoolBatch:
     """A batch in the pool.
 
     Each item is None if it has failed already, or else the pieces whose scores are averaged by duration. It is skipped
@@ -92,6 +93,10 @@ class Pending:
             self._scores = Scores(value, skipped).shaped(self._shape, self._dtype)
             self._warn_of_failures()
         return self._scores
+
+    def then(self, convert: Callable[[Scores], Fields]) -> Pending:
+        """What a formula returns for outputs that `convert` makes of these scores, once they have come."""
+        return Pending(self.done, self.cancel, lambda: convert(self.result()))
 
     def _warn_of_failures(self) -> None:
         failures: dict[str, list[int]] = {}

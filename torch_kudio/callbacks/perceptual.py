@@ -1,17 +1,17 @@
 """PESQ (ITU-T P.862 and P.862.2), computed by the `pesq` package."""
 
 import functools
-import math
-from collections import OrderedDict
 from typing import Literal, TypeAlias
 
 import torch
 
 from ..convention import PairLengths, Signal, WholePair, as_sample_rate, as_whole_pair
 from ..errors import InputError, ItemWarning, require, warn
-from ..scores import Scores, metric
+from ..formulas import Result, metric, shared
+from ..scores import Scores
 from . import rates, worker
-from .dispatch import Pending, Samples, clips, digest
+from .context import Context, PesqMemory
+from .dispatch import PoolBatch, Samples, clips, digest
 from .long_clips import safe_pieces
 from .pool import worker_count
 
@@ -35,7 +35,8 @@ def pesq(
     mode: str = "auto",
     scale: str = "lqo",
     workers: int | None = None,
-) -> Scores:
+    context: Context | None = None,
+) -> Result:
     """Perceptual evaluation of speech quality, `(..., time) -> (...)`. Higher is better; there is no gradient.
 
     Both signals are taken whole, so their time axes may differ. A reference under 0.25 s or without speech gives NaN,
@@ -58,7 +59,10 @@ def pesq(
     """
     band = band_of(sample_rate, mode, scale)
     pair = as_whole_pair(estimate, reference, lengths)
-    return on_scale(begin_pesq(pair, sample_rate, band, workers).result(), scale)
+    memory = None if context is None else context.pesq_memory
+    in_pool = submit_pesq(pair, sample_rate, band, workers, memory)
+    label = pesq_label(sample_rate, mode, scale).replace("PESQ", "{}")
+    return Result(in_pool.then(lambda lqo: {"": on_scale(lqo, scale)}), label)
 
 
 def pesq_label(sample_rate: int, mode: str = "auto", scale: str = "lqo") -> str:
@@ -89,43 +93,38 @@ def band_of(sample_rate: int, mode: str, scale: str) -> Band:
     return "wb" if wide and mode != "nb" and scale == "lqo" else "nb"
 
 
-class Memory(OrderedDict[bytes, float]):
-    """The scores of the clips that were used last, by a digest of their samples. It holds about 25 MB at most."""
-
-    LIMIT = 2**17
-
-    def keep(self, keys: list[bytes], values: list[float | None]) -> None:
-        """Remember what was scored. What has failed is tried again."""
-        for key, value in zip(keys, values, strict=True):
-            if value is not None and not math.isnan(value):
-                self[key] = float(value)
-                self.move_to_end(key)
-        while len(self) > self.LIMIT:
-            self.popitem(last=False)
-
-
-def begin_pesq(
-    pair: WholePair, sample_rate: int, band: Band, workers: int | None, memory: Memory | None = None
-) -> Pending:
-    """Hand a batch to the pool, but for the clips in `memory`. The result is in MOS-LQO."""
-    workers, sample_rate = worker_count(workers), as_sample_rate(sample_rate)
+@shared
+def submit_pesq(
+    pair: WholePair, sample_rate: int, band: Band, workers: int | None, memory: PesqMemory | None
+) -> PoolBatch:
+    """Hand a batch to the worker processes, except for the clips whose score is in `memory`. It scores MOS-LQO."""
+    workers = worker_count(workers)
+    sample_rate = as_sample_rate(sample_rate)
     require("pesq", "PESQ")
     rates.require_converter(sample_rate)
-    rate, keys, split = rates.telephone_rate(sample_rate), [], []
+    pesq_rate = rates.telephone_rate(sample_rate)
+
     items: list[list[Samples] | float | None] = []
+    digests = []
+    split_items = []
     for index, clip in enumerate(clips(pair)):
-        keys.append(b"" if memory is None or clip is None else digest(*clip, sample_rate, band))
-        if clip is None or (memory and keys[-1] in memory):
-            items.append(memory.get(keys[-1]) if memory else None)
-            continue
-        pieces = safe_pieces(*_converted(clip, sample_rate), rate, band)
-        items.append(pieces.clips)
-        split += [index] * pieces.split
-    if split:
-        warn(ItemWarning(_SPLIT, split, pair.shape))
-    scorer = functools.partial(worker.pesq, sample_rate=rate, mode=band)
-    keep = None if memory is None else functools.partial(memory.keep, keys)
-    return Pending("PESQ", scorer, items, pair, workers, TIMEOUT_SECONDS, keep)
+        clip_digest = b"" if memory is None or clip is None else digest(*clip, sample_rate, band)
+        digests.append(clip_digest)
+        if clip is None:
+            items.append(None)
+        elif memory is not None and clip_digest in memory:
+            items.append(memory[clip_digest])
+        else:
+            pieces = safe_pieces(*_converted(clip, sample_rate), pesq_rate, band)
+            items.append(pieces.clips)
+            if pieces.split:
+                split_items.append(index)
+    if split_items:
+        warn(ItemWarning(_SPLIT, split_items, pair.shape))
+
+    scorer = functools.partial(worker.pesq, sample_rate=pesq_rate, mode=band)
+    keep = None if memory is None else functools.partial(memory.keep, digests)
+    return PoolBatch("PESQ", scorer, items, pair, workers, TIMEOUT_SECONDS, keep)
 
 
 def on_scale(lqo: Scores, scale: str) -> Scores:

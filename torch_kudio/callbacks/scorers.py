@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ..convention import Lengths, Signal, WholePair, as_batch, as_sample_rate
 from ..errors import DependencyError, InputError, require
-from ..scores import Scores, metric
+from ..formulas import metric
+from ..scores import Scores
 from . import worker
-from .dispatch import TIMEOUT_SECONDS, Pending, clips
+from .dispatch import TIMEOUT_SECONDS, PoolBatch, clips
 from .pool import worker_count
 
 
@@ -101,4 +102,4 @@ def _run(
     batch = as_batch(estimate, reference, lengths)
     pair = WholePair(batch.estimate, batch.reference, batch.lengths, batch.lengths, batch.shape)
     items = [None if clip is None else [clip] for clip in clips(pair)]
-    return Pending(name, scorer, items, pair, workers, timeout).result()
+    return PoolBatch(name, scorer, items, pair, workers, timeout).result()

@@ -1,16 +1,15 @@
-"""The `torch-kudio` command."""
+"""The `torch-kudio` command. `arguments.py` defines its options, and each subcommand has a module of its name."""
 
-import argparse
+import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 
-from ..errors import ItemWarning, KudioError
+from ..errors import FailedFilesWarning, ItemWarning, KudioError
 from . import output
 from .arguments import parse
-from .score import score
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,42 +20,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: output.say(f"warning: {message}")
-            warnings.simplefilter("ignore", ItemWarning)  # The notes have them.
-            return {"score": score, "show": _show, "metrics": _metrics, "check": _check}[arguments.command](arguments)
+            warnings.showwarning = lambda message, *_, **__: output.print_note(f"warning: {message}")
+            warnings.simplefilter("ignore", ItemWarning)  # The report's notes say all that these two do.
+            warnings.simplefilter("ignore", FailedFilesWarning)
+            subcommand = importlib.import_module(f".{arguments.command}", __name__)  # Only `check` imports torch here.
+            status: int = subcommand.run(arguments)
+            return status
     except KudioError as error:
-        output.say(f"torch-kudio: error: {error}")
+        output.print_note(f"torch-kudio: error: {error}")
         return 2
     except KeyboardInterrupt:
-        output.say(
-            "Interrupted." + (" Run the same command with --resume to go on." if arguments.command == "score" else "")
-        )
+        advice = " Run the same command with --resume to go on." if arguments.command == "score" else ""
+        output.print_note(f"Interrupted.{advice}")
         return 130
-
-
-def _show(arguments: argparse.Namespace) -> int:
-    output.check(arguments, arguments.results)
-
-    from ..evaluation.report.report import Report
-
-    report = Report.load(*arguments.results, baseline=arguments.baseline)
-    report = report if arguments.metrics is None else report.only(arguments.metrics)
-    for columns in arguments.by:
-        report.table(by=columns)  # An unknown column is to stop it before anything is written.
-    if arguments.worst or arguments.worst_by:
-        report.worst(0, arguments.worst_by)
-    output.present(report, arguments)
-    return 0
-
-
-def _check(arguments: argparse.Namespace) -> int:
-    from .check import check
-
-    return check(arguments)
-
-
-def _metrics(arguments: argparse.Namespace) -> int:
-    from .listing import listing
-
-    output.out(listing(markdown=arguments.format == "markdown"))
-    return 0

@@ -25,7 +25,32 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="torch-kudio", description="Speech and music quality metrics for audio files.")
     top.add_argument("--version", action="version", version=f"torch-kudio {__version__}")
     commands = top.add_subparsers(dest="command", required=True)
+    _add_score(commands)
+    _add_show(commands)
+    _add_metrics(commands)
+    _add_check(commands)
+    return top
 
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    """The arguments, or an exit with status 2. Systems may come after options too."""
+    top = parser()
+    arguments, rest = top.parse_known_args(argv)
+    rest_are_systems = arguments.command == "score" and not any(word.startswith("-") for word in rest)
+    if rest and not rest_are_systems:
+        top.error(f"unrecognized arguments: {' '.join(rest)}")
+    if getattr(arguments, "worst_by", None) and arguments.worst is None and arguments.html is None:
+        top.error("--worst-by goes with --worst or --html")
+    if arguments.command == "score":
+        arguments.systems = [*arguments.systems, *rest]
+        if arguments.max_delay is not None and not arguments.align:
+            top.error("--max-delay goes with --align")
+        if (arguments.pesq_mode, arguments.pesq_scale) == ("wb", "raw"):
+            top.error("wideband PESQ has no raw scale; use --pesq-mode nb or --pesq-scale lqo")
+    return arguments
+
+
+def _add_score(commands: Any) -> None:
     score = commands.add_parser(
         "score",
         help="score systems against references",
@@ -74,6 +99,8 @@ def parser() -> argparse.ArgumentParser:
     add("--workers", metavar="N", type=_count, help="processes for PESQ (default: one for each core)")
     add("--resume", action="store_true", help="go on from the rows that an interrupted run scored")
 
+
+def _add_show(commands: Any) -> None:
     show = commands.add_parser(
         "show",
         help="print or convert saved results",
@@ -85,9 +112,13 @@ def parser() -> argparse.ArgumentParser:
     show.add_argument("--baseline", metavar="NAME", action=_Once, help="the system that the others are compared with")
     _add_output(show)
 
+
+def _add_metrics(commands: Any) -> None:
     metrics = commands.add_parser("metrics", help="list the built-in metrics", description="List the built-in metrics.")
     metrics.add_argument("--format", choices=("text", "markdown"), default="text")
 
+
+def _add_check(commands: Any) -> None:
     check = commands.add_parser(
         "check",
         help="test and time the kernels on this machine",
@@ -95,27 +126,10 @@ def parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     check.add_argument("--rebuild", action="store_true", help="compile them again, whatever the cache holds")
-    return top
-
-
-def parse(argv: list[str] | None) -> argparse.Namespace:
-    """The arguments, or an exit with status 2. Systems may come after options too."""
-    top = parser()
-    arguments, rest = top.parse_known_args(argv)
-    if rest and (arguments.command != "score" or any(word.startswith("-") for word in rest)):
-        top.error(f"unrecognized arguments: {' '.join(rest)}")
-    if getattr(arguments, "worst_by", None) and arguments.worst is None and arguments.html is None:
-        top.error("--worst-by goes with --worst or --html")
-    if arguments.command == "score":
-        arguments.systems = [*arguments.systems, *rest]
-        if arguments.max_delay is not None and not arguments.align:
-            top.error("--max-delay goes with --align")
-        if (arguments.pesq_mode, arguments.pesq_scale) == ("wb", "raw"):
-            top.error("wideband PESQ has no raw scale; use --pesq-mode nb or --pesq-scale lqo")
-    return arguments
 
 
 def _add_output(command: argparse.ArgumentParser) -> Any:
+    """Add the options that `score` and `show` share. Returns the function that adds to their group."""
     add = command.add_argument_group("output").add_argument
     add("--format", choices=("text", "markdown", "latex"), default="text", help="of the table on standard output")
     add(

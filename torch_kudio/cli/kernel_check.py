@@ -1,4 +1,4 @@
-"""Every kernel beside the plain version, on this machine."""
+"""Running every kernel beside its plain version, for `torch-kudio check`."""
 
 import math
 import os
@@ -18,7 +18,8 @@ from ..kernels import paused, recorded
 from ..primitives.convolution import rectified
 
 RATE = samples.SAMPLE_RATE
-VALUE_TOLERANCE, GRADIENT_TOLERANCE = 1e-4, 2e-3  # Of the norm. The slope of an absolute value may flip with rounding.
+VALUE_TOLERANCE = 1e-4  # Relative to the norm.
+GRADIENT_TOLERANCE = 2e-3  # It is wider, as the slope of an absolute value may flip with rounding.
 
 
 class Finding(NamedTuple):
@@ -32,40 +33,68 @@ class Finding(NamedTuple):
     trouble: str = ""
 
 
+class _Timing(NamedTuple):
+    """A value and its gradient, if it has one, in float64 on the host. `seconds` is the best of three runs."""
+
+    value: Tensor
+    gradient: Tensor | None
+    seconds: float
+
+
 def findings(device: torch.device) -> Iterator[Finding]:
     """Compare and time each family of kernels, which compiles them."""
     if os.environ.get("TORCH_KUDIO_KERNELS") == "0":
         raise InputError("TORCH_KUDIO_KERNELS=0 has turned the kernels off. Unset it to check them.")
-    e, r = (x.to(device) for x in samples.noisy_pair(clips=8, seconds=2))
-    r, lengths = r + 1e-3 * e.flip(-1), torch.arange(2 * RATE, RATE, -2001, device=device)
+    noisy, clean = samples.noisy_pair(clips=8, seconds=2)
+    estimate = noisy.to(device)
+    reference = clean.to(device) + 1e-3 * estimate.flip(-1)  # A little noise keeps its spectra off their floors.
+    lengths = torch.arange(2 * RATE, RATE, -2001, device=device)
     for work, function in _work().items():
-        with warnings.catch_warnings(record=True) as caught, recorded() as ran:
-            warnings.simplefilter("always", KernelWarning)
-            try:
-                with paused():
-                    expected, plain = _timed(function, e, r, lengths)
-                got, fused = _timed(function, e, r, lengths)
-            except Exception as error:  # Such as a fault of the device.
-                yield Finding(work, sorted(ran), trouble=f"{type(error).__name__}: {error}")
-                continue
-        value, *gradient = (float((a - b).norm() / b.norm()) for a, b in zip(got, expected, strict=True))
-        troubles = [str(entry.message) for entry in caught if entry.category is KernelWarning]
-        if not (value <= VALUE_TOLERANCE and all(error <= GRADIENT_TOLERANCE for error in gradient)):
-            troubles.append("The kernels differ from the plain version. Set TORCH_KUDIO_KERNELS=0, and report this.")
-        yield Finding(work, sorted(ran), value, next(iter(gradient), None), plain / fused, " ".join(troubles))
+        yield _compared(work, function, estimate, reference, lengths)
+
+
+def _compared(work: str, function: Callable[..., Tensor], *signals: Tensor) -> Finding:
+    with warnings.catch_warnings(record=True) as caught, recorded() as kernels_used:
+        warnings.simplefilter("always", KernelWarning)
+        try:
+            with paused():
+                plain = _timed(function, *signals)
+            fused = _timed(function, *signals)
+        except Exception as error:  # Such as a fault of the device.
+            return Finding(work, sorted(kernels_used), trouble=f"{type(error).__name__}: {error}")
+
+    value_error = _relative_error(fused.value, plain.value)
+    agree = value_error <= VALUE_TOLERANCE
+    gradient_error = None
+    if fused.gradient is not None and plain.gradient is not None:
+        gradient_error = _relative_error(fused.gradient, plain.gradient)
+        agree = agree and gradient_error <= GRADIENT_TOLERANCE
+    troubles = [str(warning.message) for warning in caught if warning.category is KernelWarning]
+    if not agree:
+        troubles.append("The kernels differ from the plain version. Set TORCH_KUDIO_KERNELS=0, and report this.")
+    speedup = plain.seconds / fused.seconds
+    return Finding(work, sorted(kernels_used), value_error, gradient_error, speedup, " ".join(troubles))
+
+
+def _relative_error(value: Tensor, expected: Tensor) -> float:
+    return float((value - expected).norm() / expected.norm())
 
 
 def _work() -> dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]]:
-    stoi, pit = losses.STOILoss(RATE, reduction="none"), losses.PITLoss(losses.SISDRLoss(), reduction="none")
+    """Functions of `(estimate, reference, lengths)` that together run every kernel."""
+    stoi = losses.STOILoss(RATE, reduction="none")
+    pit = losses.PITLoss(losses.SISDRLoss(), reduction="none")
 
     def delay(e: Tensor, r: Tensor, lengths: Tensor) -> Tensor:
-        found = [
-            find_delay(e.roll(37, -1), r, RATE, max_seconds=0.1, fractional=f, lengths=lengths) for f in (False, True)
-        ]
-        return torch.cat([field for own in found for field in (own.milliseconds, own.correlation)])
+        results = []
+        for fractional in (False, True):
+            alignment = find_delay(e.roll(37, -1), r, RATE, max_seconds=0.1, fractional=fractional, lengths=lengths)
+            results += [alignment.milliseconds, alignment.correlation]
+        return torch.cat(results)
 
     def layer(e: Tensor, r: Tensor, _: Tensor) -> Tensor:
-        image, weight = e.detach().reshape(2, 32, 50, 80), r.flatten()[-32 * 32 * 9 :].reshape(32, 32, 3, 3)
+        image = e.detach().reshape(2, 32, 50, 80)  # Any numbers will do for the image and the weights.
+        weight = r.flatten()[-32 * 32 * 9 :].reshape(32, 32, 3, 3)
         return rectified(image, weight, r[0, :32], 1)
 
     return {
@@ -86,13 +115,13 @@ def _work() -> dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]]:
     }
 
 
-def _timed(function: Callable[..., Tensor], e: Tensor, r: Tensor, lengths: Tensor) -> tuple[list[Tensor], float]:
-    """The value and any gradient on the host, and the best of three times."""
+def _timed(function: Callable[..., Tensor], estimate: Tensor, reference: Tensor, lengths: Tensor) -> _Timing:
     best = math.inf
     for _ in range(3):
-        start, leaf = time.perf_counter(), e.detach().requires_grad_()
-        value = function(leaf, r, lengths)
-        gradient = torch.autograd.grad(value.sum(), leaf) if value.requires_grad else ()
-        value = value.detach().cpu()  # Which waits for the device.
+        start = time.perf_counter()
+        leaf = estimate.detach().requires_grad_()
+        value = function(leaf, reference, lengths)
+        gradient = torch.autograd.grad(value.sum(), leaf)[0] if value.requires_grad else None
+        value = value.detach().cpu()  # This waits for the device.
         best = min(best, time.perf_counter() - start)
-    return [x.cpu().double() for x in (value, *gradient)], best
+    return _Timing(value.double(), None if gradient is None else gradient.cpu().double(), best)

@@ -1,4 +1,4 @@
-"""What `score` and `show` write."""
+"""What the command writes: files, results on standard output, and notes on standard error."""
 
 import argparse
 import io
@@ -16,30 +16,34 @@ if TYPE_CHECKING:
     from ..evaluation import Report
 
 
-def files_of(arguments: argparse.Namespace) -> list[str]:
-    """The outputs that are files, and no streams."""
+_NAMED_INPUTS = 9  # So many inputs, which are those on the command line, are followed through links of any name.
+
+
+def output_files(arguments: argparse.Namespace) -> list[str]:
+    """The outputs that are files, and not streams such as /dev/stdout."""
     named = (arguments.csv, arguments.json, arguments.plot, arguments.html)
     return [path for path in named if path is not None and not is_stream(path)]
 
 
-def check(arguments: argparse.Namespace, inputs: list[str]) -> None:
-    """Fail before the work if an output would fail after it."""
+def check_paths(arguments: argparse.Namespace, inputs: list[str]) -> None:
+    """Fail before the work if an output would fail after it, or would replace one of the `inputs`."""
     if arguments.plot is not None and find_spec("matplotlib") is None:
         raise DependencyError("--plot needs the matplotlib package. Install it with: pip install matplotlib")
-    outputs = files_of(arguments)
+    outputs = output_files(arguments)
     targets = [os.path.realpath(path) for path in outputs]
     for path, target in zip(outputs, targets, strict=True):
         check_writable(path)
         if targets.count(target) > 1:
             raise InputError(f"{path} is named for two outputs.")
-        name = os.path.basename(target)
-        suspects = (file for file in inputs if file.endswith((name, os.path.basename(path))) or file in inputs[:9])
+        # Following the links of every audio file would be slow, so only those with the output's name are looked at.
+        names = (os.path.basename(target), os.path.basename(path))
+        suspects = inputs[:_NAMED_INPUTS] + [file for file in inputs if file.endswith(names)]
         if any(os.path.realpath(file) == target for file in suspects):
             raise InputError(f"Cannot write {path}: it is one of the inputs.")
 
 
 def present(report: "Report", arguments: argparse.Namespace) -> None:
-    """Files first, which a closed pipe must not cost; the tables alone on standard output; notes on standard error."""
+    """Write the files, then print the tables and the notes. The files come first, in case the pipe is closed."""
     if arguments.csv is not None:
         report.to_csv(arguments.csv)
     if arguments.json is not None:
@@ -49,26 +53,29 @@ def present(report: "Report", arguments: argparse.Namespace) -> None:
     if arguments.html is not None:
         count = 5 if arguments.worst is None else arguments.worst
         report.to_html(arguments.html, worst=count, worst_by=arguments.worst_by, by=arguments.by)
-    tables = [report.table(arguments.format, by=by, intervals=arguments.intervals) for by in ((), *arguments.by)]
+
+    paragraphs = [report.table(arguments.format, intervals=arguments.intervals)]
+    for columns in arguments.by:
+        paragraphs.append(report.table(arguments.format, by=columns, intervals=arguments.intervals))
     if arguments.format == "text" and arguments.intervals:
-        tables.append(textwrap.fill(report.legend, 80))
+        paragraphs.append(textwrap.fill(report.legend, 80))
     if arguments.worst:
-        tables.append(report.worst(arguments.worst, arguments.worst_by, format=arguments.format))
-    out("\n\n".join(filter(None, tables)))
+        paragraphs.append(report.worst(arguments.worst, arguments.worst_by, format=arguments.format))
+    print_result("\n\n".join(paragraph for paragraph in paragraphs if paragraph))
     for note in report.notes:
-        say(note)
+        print_note(note)
 
 
-def out(text: str) -> None:
+def print_result(text: str) -> None:
     """Print to standard output, which may be a closed pipe or a full disk."""
     try:
         print(text, flush=True)
     except OSError as error:
-        sys.stdout = io.StringIO()  # Or Python would complain again as it exits.
+        sys.stdout = io.StringIO()  # Otherwise Python would complain again as it exits.
         if not isinstance(error, BrokenPipeError):
             raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
-def say(message: str) -> None:
+def print_note(message: str) -> None:
     """Print to standard error."""
     print(printable(message), file=sys.stderr)

@@ -1,16 +1,14 @@
-"""`torch-kudio score`. It checks its arguments, input and output paths before it imports torch."""
+"""`torch-kudio score`: turn the command line into a call of `evaluate`, and present its report.
+
+Importing torch takes seconds, so the files are paired and the arguments checked before that.
+"""
 
 import argparse
 import hashlib
 import os
-import pkgutil
-import sys
-from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
-from .. import catalog
 from ..errors import InputError
 from ..evaluation.corpus.items import Corpus, group_columns
 from ..evaluation.corpus.listing import MANIFEST_SUFFIXES
@@ -18,131 +16,128 @@ from ..evaluation.corpus.names import system_names
 from ..evaluation.corpus.pairing import pair
 from ..evaluation.report.atomic import check_writable
 from ..evaluation.run.journal import Journal
-from ..measures import Measure
-from . import output
+from . import metric_options, output
 
 
-def score(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     """Score, write and print, and give the exit status."""
-    corpus = _corpus(arguments)
+    corpus = _pair_files(arguments)
     for columns in arguments.by:
-        group_columns([name for name in columns if name != "source" or not corpus.sources], corpus.groups)
-    files = (path for item in corpus.items for paths in (item.reference, *item.estimates.values()) for path in paths)
-    output.check(arguments, [arguments.reference, *filter(None, [arguments.text, *corpus.systems.values()]), *files])
-    metrics, journal = _metrics(arguments), _journal(arguments, corpus)
+        _check_grouping(columns, corpus)
+    output.check_paths(arguments, inputs=_input_paths(arguments, corpus))
+    named_metrics = metric_options.load_named(arguments)
+    journal = _journal(arguments, corpus)
 
-    from .. import scoring
-    from ..evaluation.run.evaluate import check_text, run
+    from ..evaluation import evaluate
     from ..evaluation.run.ranks import launched_group
-    from ..evaluation.settings import Settings
 
-    kinds = {"pesq_mode": arguments.pesq_mode, "pesq_scale": arguments.pesq_scale}
-    measures = scoring.resolve(metrics, **kinds, stems=arguments.stems, reference=corpus.has_reference)
-    models = {"recognizer": arguments.asr, "language": arguments.language, "normalizer": arguments.normalizer}
-    measures = tuple(catalog.configured(measures, **models, weights=arguments.dnsmos_weights))
-    options = (arguments.align, arguments.max_delay, arguments.mono, arguments.permute, arguments.per_source)
-    settings = Settings(measures, *options, arguments.stems)
-    check_text(arguments.text is not None, settings)
-    if arguments.worst or arguments.worst_by:
-        _check_ranking(measures, arguments.worst_by)
+    measures = metric_options.select(named_metrics, arguments, corpus.has_reference)
     with launched_group() as distributed:
-        report = run(
-            corpus, settings, arguments.device, arguments.workers, journal,
-            progress=True, distributed=distributed, one_off=True, museval_json=arguments.museval_json,
-        )  # fmt: skip
-    if distributed and int(os.environ["RANK"]):
-        return 0  # Any other status would make torchrun stop rank 0 before it has written.
-    report.settings.update(kinds)
+        report = evaluate(
+            corpus,
+            metrics=measures,
+            text=arguments.text,
+            device=arguments.device,
+            align=arguments.align,
+            max_delay=arguments.max_delay,
+            mono=arguments.mono,
+            permute=arguments.permute,
+            per_source=arguments.per_source,
+            stems=arguments.stems,
+            pesq_mode=arguments.pesq_mode,
+            pesq_scale=arguments.pesq_scale,
+            workers=arguments.workers,
+            museval_json=arguments.museval_json,
+            resume=journal,
+            progress=True,
+            distributed=distributed,
+        )
+    if distributed and int(os.environ["RANK"]) != 0:
+        return 0  # Any other status would make torchrun stop the first rank before it has written.
+
     output.present(report, arguments)
-    for absent in catalog.chosen(metrics, stems=arguments.stems, reference=corpus.has_reference) if not metrics else ():
-        if absent.extra and absent.name not in [m.name for m in measures] and not find_spec(absent.extra):
-            output.say(f"{absent.outputs[0].label} is left out. For it, install the extra {absent.extra!r}.")
+    if named_metrics is None:
+        metric_options.mention_missing_extras(measures, arguments, corpus.has_reference)
     if journal:
         if arguments.resume:
-            output.say(f"Resumed: {journal.reused} of {len(journal.keys)} rows were already scored.")
+            output.print_note(f"Resumed: {journal.reused} of {len(journal.keys)} rows were already scored.")
         journal.remove()
     return 1 if report.failed else 0
 
 
-def _check_ranking(measures: Sequence[Measure], by: str | None) -> None:
-    """Refuse before the work what cannot rank the files. Only the scores tell a function's own keys."""
-    from ..evaluation.report.worst import chosen_key
+def _pair_files(arguments: argparse.Namespace) -> Corpus:
+    reference, system_words, manifest = arguments.reference, arguments.systems, None
+    if arguments.no_reference:  # The first path is then a manifest, or one more system.
+        if reference.lower().endswith(MANIFEST_SUFFIXES):
+            manifest = reference
+        else:
+            system_words = [reference, *system_words]
+        reference = None
 
-    known = [o.name for m in measures for o in m.outputs if o.summarised and o.maximize is not None]
-    if by and any(by.startswith(f"{m.name}_") and m.name in known and not m.built_in for m in measures):
-        return
-    if chosen_key(known, by) is None:
-        raise InputError("--worst needs a metric that says whether higher is better: tk.measure(metric, maximize=...).")
-
-
-def _corpus(arguments: argparse.Namespace) -> Corpus:
-    reference, words, manifest = arguments.reference, arguments.systems, None
-    if arguments.no_reference and reference.lower().endswith(MANIFEST_SUFFIXES):
-        reference, manifest = None, reference
-    elif arguments.no_reference:
-        reference, words = None, [reference, *words]
-    systems, baseline, label = _named(words, arguments.baseline)
+    baseline_label = baseline = None
+    if arguments.baseline is not None:
+        baseline_label, baseline = _name_and_path(arguments.baseline)
     return pair(
-        reference, systems, baseline=baseline, baseline_label=label, match=arguments.match, strip=arguments.strip,
-        permute=arguments.permute, stems=arguments.stems, text=arguments.text, manifest_path=manifest,
-    )  # fmt: skip
+        reference,
+        _systems_by_name(system_words, baseline),
+        baseline=baseline,
+        baseline_label=baseline_label,
+        match=arguments.match,
+        strip=arguments.strip,
+        permute=arguments.permute,
+        stems=arguments.stems,
+        text=arguments.text,
+        manifest_path=manifest,
+    )
 
 
-def _metrics(arguments: argparse.Namespace) -> list[catalog.Entry] | None:
-    """Names, and what `module:name` stands for, which may be in the working directory."""
-    if arguments.metrics is None:
-        return None
-    entries: list[catalog.Entry] = []
-    for word in filter(None, map(str.strip, arguments.metrics.split(","))):
-        if ":" in word and os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
-        try:
-            found = pkgutil.resolve_name(word) if ":" in word else word
-        except Exception as error:
-            raise InputError(f"Cannot load the metric {word}: {type(error).__name__}: {error}") from error
-        unnamed = getattr(found, "__name__", "") == "<lambda>"
-        entries.append(catalog.measure(found, word.partition(":")[2]) if unnamed else found)
-    return [*catalog.chosen(entries, pesq_mode=arguments.pesq_mode, pesq_scale=arguments.pesq_scale)]
+def _systems_by_name(words: list[str], baseline: str | None) -> dict[str, str]:
+    """The path of each system. One that was given no name gets as much of its path as tells it from the others."""
+    given = [_name_and_path(word) for word in words]
+    paths = [path for _, path in given]
+    absolute_paths = [os.path.abspath(path) for path in paths]
+    if baseline is not None and os.path.exists(baseline) and os.path.abspath(baseline) not in absolute_paths:
+        paths.append(baseline)  # The names must differ from the baseline's too.
+
+    systems = {}
+    for (given_name, path), name_from_path in zip(given, system_names(paths), strict=False):
+        name = given_name or name_from_path
+        if name in systems:
+            raise InputError(f"Two systems are named {name!r}. Give each once, or name them as NAME=PATH.")
+        systems[name] = path
+    return systems
 
 
-def _named(words: list[str], baseline: str | None) -> tuple[dict[str, str], str | None, str | None]:
-    """The systems by name; the baseline, as the name of one of them if there are any; and a name given to it."""
-    entries = [_split(word) for word in words]
-    label = chosen = None
-    if baseline is not None:
-        label, path = _split(baseline)
-        if not words:  # A manifest's own columns are scored only if no system is given.
-            return {}, path, label
-        same = [index for index, (given, other) in enumerate(entries) if path == given or _same(path, other)]
-        if not same and not os.path.exists(path):
-            same = [index for index, name in enumerate(_names(entries)) if name == path]
-        chosen = same[0] if same else len(entries)
-        entries += [] if same else [(label, path)]
-    names = _names(entries)
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"Two systems are named {repeated[0]!r}. Give each once, or name them as NAME=PATH.")
-    systems = {name: path for name, (_, path) in zip(names, entries, strict=True)}
-    return systems, None if chosen is None else names[chosen], label
-
-
-def _split(word: str) -> tuple[str | None, str]:
-    """`NAME=PATH`, or a path alone."""
+def _name_and_path(word: str) -> tuple[str | None, str]:
+    """Split `NAME=PATH`. A path alone has no name, though it may hold an equals sign."""
     name, _, path = word.partition("=")
-    return (name, path) if name and path and "/" not in name and not os.path.exists(word) else (None, word)
+    if name and path and "/" not in name and not os.path.exists(word):
+        return name, path
+    return None, word
 
 
-def _names(entries: list[tuple[str | None, str]]) -> list[str]:
-    return [given or found for (given, _), found in zip(entries, system_names([p for _, p in entries]), strict=True)]
+def _check_grouping(columns: list[str], corpus: Corpus) -> None:
+    if corpus.sources:
+        columns = [name for name in columns if name != "source"]
+    group_columns(columns, corpus.groups)
 
 
-def _same(path: str, other: str) -> bool:
-    return os.path.abspath(path) == os.path.abspath(other)
+def _input_paths(arguments: argparse.Namespace, corpus: Corpus) -> list[str]:
+    """Every file that is read, which no output may replace. Those on the command line come first."""
+    paths = [arguments.reference, arguments.text, *corpus.systems.values()]
+    for item in corpus.items:
+        paths += item.reference
+        for estimates in item.estimates.values():
+            paths += estimates
+    return [path for path in paths if path]
 
 
 def _journal(arguments: argparse.Namespace, corpus: Corpus) -> Journal | None:
-    """Beside the first output file or, if there is none, in the user's cache."""
-    if outputs := output.files_of(arguments):
+    """Where the rows are kept for --resume: beside the first output file or, if there is none, in the user's cache."""
+    outputs = output.output_files(arguments)
+    if outputs:
         return Journal(f"{outputs[0]}.partial", reuse=arguments.resume)
+
     inputs = sorted(os.path.abspath(path) for path in (corpus.reference, *corpus.systems.values()) if path)
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_kudio")
     path = folder / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]}.partial"

@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from ..errors import InputError, warn
-from ..evaluation.audio import decoding as audio
-from ._jobs import TolerantJob
+from ..evaluation.audio import decoding
+from ._jobs import TolerantPairScores
 from ._signals import Pair, as_pair
 
 T = TypeVar("T")
@@ -22,13 +22,13 @@ def score_files(
 ) -> Iterator[dict[str, float]]:
     """`{name: value}` for each `(reference, estimate)` pair of paths. A pair that cannot be used warns and is NaN."""
     results: dict[int, dict[str, float]] = {}
-    queue: deque[tuple[list[int], TolerantJob]] = deque()
+    queue: deque[tuple[list[int], TolerantPairScores]] = deque()
     waiting: dict[int, list[tuple[int, str, Pair]]] = {}
 
     def start(rate: int, leave: int) -> None:
         if rate in waiting:
             places, subjects, batch = zip(*waiting.pop(rate), strict=True)
-            queue.append((list(places), TolerantJob(batch, rate, names, pesq_mode, pesq_scale, subjects)))
+            queue.append((list(places), TolerantPairScores(batch, rate, names, pesq_mode, pesq_scale, subjects)))
         while len(queue) > leave:
             done, job = queue.popleft()
             results.update(zip(done, job.results(), strict=True))
@@ -37,7 +37,7 @@ def score_files(
         results[place] = dict.fromkeys(names, math.nan)
         try:
             pair, rate = _read_pair(str(reference), str(estimate))
-        except (audio.BadFile, InputError) as error:
+        except (decoding.BadFile, InputError) as error:
             warn(f"{estimate} is not scored. {error}")
             continue
         sizes = [len(own.reference) for *_, own in waiting.get(rate, ())]
@@ -68,5 +68,5 @@ def _read_pair(reference: str, estimate: str) -> tuple[Pair, int]:
 
 
 def _read(path: str) -> tuple[np.ndarray, int]:
-    samples, rate, _ = audio.read(path)
-    return audio.as_float(samples).mean(axis=0), rate
+    samples, rate, _ = decoding.read(path)
+    return decoding.as_float(samples).mean(axis=0), rate

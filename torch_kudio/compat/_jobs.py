@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import callbacks, errors, scoring
 from ..errors import InputError, KudioError, warn
-from ..inputs import stacked
+from ..scoring.preparation import stacked
 from ._errors import DependencyError
 from ._signals import Pair
 
@@ -37,23 +37,26 @@ def check_pesq_options(sr: int, mode: str, scale: str) -> None:
     callbacks.pesq_label(sr, mode, scale)
 
 
-class Job:
+class PairScores:
     """Scores of some pairs in the making: the native ones are computed at once, while PESQ runs in the pool."""
 
     def __init__(self, pairs: Sequence[Pair], sr: int, names: Sequence[str], pesq_mode: str, pesq_scale: str) -> None:
         self._names, self._count = names, len(pairs)
         if "pesq" in names:
             check_pesq_options(sr, pesq_mode, pesq_scale)
+        else:  # kudio does not look at them then.
+            pesq_mode, pesq_scale = "auto", "lqo"
         (e, e_lengths), (r, r_lengths) = (stacked(side, "signal") for side in zip(*pairs, strict=True))
         try:
-            measures = scoring.resolve(names, sr, *(pesq_mode, pesq_scale) * ("pesq" in names)) if names else ()
-            self._pending = scoring.begin(e, r, sr, measures, lengths=(e_lengths, r_lengths))
+            measures = scoring.select(names, sr, pesq_mode, pesq_scale) if names else ()
+            self._jobs = scoring.start(e, r, sr, measures, lengths=(e_lengths, r_lengths))
         except errors.DependencyError as error:
             raise DependencyError("pesq", "pesq") from error
 
     def results(self, subjects: Sequence[str] = ("this pair",), logged: Sequence[str] = ()) -> list[dict[str, float]]:
         """Wait for the scores. A skipped one gets a warning, or a log line if its name is in `logged`."""
-        scores = {name: found.scores for name, found in self._pending.result().items()}
+        columns, _ = scoring.collect(self._jobs)
+        scores = {name: column.scores for name, column in columns.items()}
         for name in (name for name in scores if name in _NEEDS):
             for index in scores[name].skipped.nonzero().flatten().tolist():
                 report = log.warning if name in logged else warn
@@ -61,8 +64,8 @@ class Job:
         return [{name: float(scores[name].value[index]) for name in self._names} for index in range(self._count)]
 
 
-class TolerantJob:
-    """Like `Job`, but a metric that refuses the pairs is logged and scores NaN, and the others go on."""
+class TolerantPairScores:
+    """Like `PairScores`, but a metric that refuses the pairs is logged and scores NaN, and the others go on."""
 
     def __init__(
         self,
@@ -76,10 +79,10 @@ class TolerantJob:
         self._names, self._subjects = names, subjects
         self._jobs = []
         with contextlib.suppress(KudioError):  # Together, the native metrics leave the cores to the pool.
-            self._jobs.append(Job(pairs, sr, names, pesq_mode, pesq_scale))
+            self._jobs.append(PairScores(pairs, sr, names, pesq_mode, pesq_scale))
         for name in () if self._jobs else names:
             try:
-                self._jobs.append(Job(pairs, sr, [name], pesq_mode, pesq_scale))
+                self._jobs.append(PairScores(pairs, sr, [name], pesq_mode, pesq_scale))
             except KudioError as error:
                 for subject in subjects:
                     log.warning("No %s for %s: %s", name.upper(), subject, error)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from .. import compat
 from ..errors import InputError
 from ..functional import ratios
-from ._jobs import PESQ_RATES, Job, TolerantJob, log, pesq_installed
+from ._jobs import PESQ_RATES, PairScores, TolerantPairScores, log, pesq_installed
 from ._signals import as_pair, as_squeezed_pair
 
 
@@ -38,7 +38,7 @@ def pesq(ref: ArrayLike, deg: ArrayLike, sr: int, *, mode: str = "auto", scale: 
 
     `mode` is `"nb"`, `"wb"` or `"auto"`, and `scale` is `"lqo"` or `"raw"`, as in `torch_kudio.pesq`.
     """
-    return Job([as_squeezed_pair(ref, deg)], int(sr), ["pesq"], mode, scale).results()[0]["pesq"]
+    return PairScores([as_squeezed_pair(ref, deg)], int(sr), ["pesq"], mode, scale).results()[0]["pesq"]
 
 
 def score(
@@ -61,7 +61,7 @@ def score(
         names = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
         if unknown := [name for name in names if name not in compat.METRICS]:
             raise InputError(f"There is no metric called {unknown[0]!r}. The names are {', '.join(compat.METRICS)}.")
-    return Job([as_squeezed_pair(ref, deg)], int(sr), names, pesq_mode, pesq_scale).results()[0]
+    return PairScores([as_squeezed_pair(ref, deg)], int(sr), names, pesq_mode, pesq_scale).results()[0]
 
 
 def eval_metrics(
@@ -70,7 +70,9 @@ def eval_metrics(
     """`(pesq, stoi, sdr)`, with None for each that is not installed or cannot score this pair."""
     check_metrics_install()
     names = ("pesq", "stoi", "sdr")
-    job = TolerantJob([as_squeezed_pair(ref, deg)], int(rate), _runnable(names, int(rate)), pesq_mode, pesq_scale)
+    job = TolerantPairScores(
+        [as_squeezed_pair(ref, deg)], int(rate), _runnable(names, int(rate)), pesq_mode, pesq_scale
+    )
     values = {name: value for name, value in job.results()[0].items() if not math.isnan(value)}
     return values.get("pesq"), values.get("stoi"), values.get("sdr")
 

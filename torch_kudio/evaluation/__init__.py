@@ -1,7 +1,9 @@
 """From audio files to a table of scores.
 
-`corpus` says which files belong together, `run` scores them and `report` presents the result. The names load on first
-use, so that the command checks its input before it imports torch.
+`corpus` says which files belong together, `audio` decodes them into batches, `run` scores those, and `report` presents
+the result. Between `run` and `report` travel `Row`s, one for each system and file.
+
+The two public names load on first use, so that the command can check its input before it imports torch.
 """
 
 import importlib
@@ -13,11 +15,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Report", "evaluate"]
 
-_HOMES = {"Report": ".report.report", "evaluate": ".run.evaluate"}
+_MODULES = {"Report": ".report.report", "evaluate": ".run.evaluate"}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES[name], __name__), name)
+        return getattr(importlib.import_module(_MODULES[name], __name__), name)

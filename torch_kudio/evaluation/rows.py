@@ -1,86 +1,104 @@
-"""A row of results. It describes its own scores, so that it means the same in any file that it is copied to."""
+"""One system's result on one file. `row_format.py` says how it is written to CSV and JSON."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
 
 from ..catalog import OUTPUTS
 from ..measures import Output
 
-Row: TypeAlias = dict[str, Any]  # One line of `Report.per_file`; what is unknown is absent.
-
-LEADING_COLUMNS = ("system", "id", "status", "reason")
-SOURCE = "source"  # Follows the id, where each stem or source has its own row.
-# The columns after the metrics, with their dtypes. A manifest's further columns follow `note`, which stays last here.
-ALIGN_COLUMNS = {"delay": "Int64", "delay_ms": "float64", "correlation": "float64", "inverted": "boolean"}
-DETAIL_COLUMNS = {
-    **ALIGN_COLUMNS,
-    "permutation": "str",
-    "sample_rate": "Int64",
-    "seconds": "float64",
-    "estimate_path": "str",
-    "reference_path": "str",
-    "note": "str",
-}
-LABEL, SUMMARY = "_label", "_summary"  # After an output's name: its heading and its rule, unless the catalog's.
-PATHS = " | "  # Between the files of one row.
-GROUP_PREFIX = "manifest_"  # For a manifest's column, such as `snr`, whose name is taken.
-
-_DIRECTIONS = {True: ", higher is better", False: ", lower is better", None: ""}
-_RULE = re.compile(
-    r"(mean|median|sum|pooled|count|text)(?: from (.+) over (.+?))?(?:, (higher|lower) is better)?"
-    r"(?:, (\d) decimals)?(, best if absent)?"
-)
+PATH_SEPARATOR = " | "  # Between the files of one row, such as those of its sources.
 
 
-def remark(row: Row, column: str, text: str) -> None:
-    """Add to a row's `reason` or `note`."""
-    if text not in row.get(column, ""):
-        row[column] = f"{row[column]}; {text}" if column in row else text
+@dataclass(eq=False)
+class Row:
+    """The scores of one system on one file, or on one of its stems or sources, and all that is known about them.
+
+    Attributes:
+        system: The system's name.
+        id: The file's name.
+        source: The stem or source, if each has its own row.
+        status: "ok", "skipped" if no metric applies, or "failed".
+        reasons: Why the row has failed, or why a metric has skipped it.
+        notes: What else a reader should know, such as that the sample rate was converted.
+        scores: Scores and counts by the names of their outputs. One that is missing was skipped or has failed.
+        texts: The same for texts, such as a transcript.
+        outputs: What those names stand for, wherever the catalog does not say so: a user's metric, or the kind of PESQ.
+            A row thus means the same in any results that it is copied to.
+        labels: The user's own columns in a manifest.
+
+    The other attributes are the details that docs/results.md lists. They are None where they do not apply.
+    """
+
+    system: str
+    id: str
+    source: str | None = None
+    status: Literal["ok", "skipped", "failed"] = "ok"
+    reasons: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    scores: dict[str, float] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+
+    delay: int | None = None
+    delay_ms: float | None = None
+    correlation: float | None = None
+    inverted: bool | None = None
+    permutation: str | None = None
+    sample_rate: int | None = None
+    seconds: float | None = None
+    estimate_path: str | None = None
+    reference_path: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The file, or the track and its stem, as messages name it."""
+        return f"{self.id}/{self.source}" if self.source else self.id
+
+    @property
+    def file(self) -> tuple[str, str | None]:
+        """What the rows of different systems share if they can be compared."""
+        return self.id, self.source
+
+    @property
+    def reason(self) -> str:
+        """All reasons as one text."""
+        return "; ".join(self.reasons)
+
+    def output(self, name: str) -> Output:
+        """What one of its scores or texts is."""
+        return self.outputs.get(name) or usual_output(name)
+
+    def text_about(self, score: str, key: str) -> str | None:
+        """A text that explains a score, such as the "method" of WER."""
+        for name, text in self.texts.items():
+            output = self.output(name)
+            if output.key == key and output.parts == (score,):
+                return text
+        return None
+
+    def add_note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def add_reason(self, reason: str) -> None:
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+
+    def fail(self, reason: str) -> None:
+        self.status = "failed"
+        self.add_reason(reason)
 
 
-def fail(row: Row, reason: str) -> Row:
-    """Mark a row as failed."""
-    row["status"] = "failed"
-    remark(row, "reason", reason)
-    return row
+def usual_output(name: str) -> Output:
+    """What a name stands for if no row says: the catalog's output, or else a mean of unknown direction."""
+    return OUTPUTS.get(name) or Output(name, label=name, maximize=None, decimals=None)
 
 
-def description(output: Output) -> Row:
-    """The cells that a reader needs beside an output's values: none for one of the catalog's."""
-    usual, cells = OUTPUTS.get(output.name), {}
-    if output.summarised and (usual is None or output.heading != usual.heading):
-        cells[output.name + LABEL] = output.heading
-    if usual is None or _rule(output) != _rule(usual):
-        cells[output.name + SUMMARY] = _rule(output)
-    return cells
-
-
-def described(name: str, rows: Sequence[Row]) -> Output:
-    """The output behind a column. Its heading may differ from row to row."""
-    output = OUTPUTS.get(name) or Output(name, name, maximize=None, decimals=None)
-    rule = next((row[name + SUMMARY] for row in rows if name + SUMMARY in row), None)
-    if rule is None:
-        return output
-    if not (found := _RULE.fullmatch(rule)):
-        raise ValueError(f"{name}{SUMMARY} is {rule!r}, which names no way to summarise scores")
-    summary: Any = found[1]
-    return replace(
-        output,
-        summary=summary,
-        parts=(found[2], found[3]) if found[2] else (),
-        maximize=found[4] and found[4] == "higher",  # type: ignore[arg-type]
-        decimals=int(found[5]) if found[5] else None,
-        absent_is_best=bool(found[6]),
-    )
-
-
-def _rule(output: Output) -> str:
-    if not output.summarised:
-        return output.summary
-    parts = " from {} over {}".format(*output.parts) if output.parts else ""
-    decimals = "" if output.decimals is None else f", {output.decimals} decimals"
-    return (
-        f"{output.summary}{parts}{_DIRECTIONS[output.maximize]}{decimals}{', best if absent' * output.absent_is_best}"
-    )
+def output_in(rows: Iterable[Row], name: str) -> Output:
+    """What a name stands for in some rows. The first that says decides, though their headings may differ."""
+    for row in rows:
+        if name in row.outputs:
+            return row.outputs[name]
+    return usual_output(name)

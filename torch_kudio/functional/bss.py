@@ -12,13 +12,14 @@ from torch import Tensor
 
 from ..convention import Batch, Lengths, Signal, as_batch, masked, positive_int
 from ..errors import InputError
+from ..formulas import metric, metric_with_outputs, shared
 from ..kernels.interface import GUARD
 from ..kernels.internals import is_concrete
 from ..kernels.opaque import opaque
 from ..primitives import moments, toeplitz
 from ..primitives.correlation import Lags, correlate
 from ..primitives.numerics import share_in_decibels, widest
-from ..scores import Scores, judge, metric
+from ..scores import Scores, judge
 
 MAX_UNKNOWNS = 8192  # Filter taps solved for at once: filter_length, times the sources in `bss_eval`.
 
@@ -57,20 +58,21 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_
     return opaque(_sdr, "functional.bss:_sdr", batch, taps).shaped(batch.shape, batch.dtype)
 
 
-def bss_eval(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_length: int = 512) -> BSSEval:
+@metric_with_outputs(BSSEval)
+def bss_eval(
+    estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_length: int = 512
+) -> dict[str, Scores]:
     """SDR, SIR and SAR of `(..., sources, time)` signals, in the order given (`pit` finds the best order).
 
     A silent reference gives NaN for its own source, and the others are scored as if it were not there.
     Music as `(stems, channels, time)` is for `bss_eval_v4`: here its channels would be taken for sources.
     """
-    scores = bss_scores(estimate, reference, lengths=lengths, filter_length=filter_length)
-    return BSSEval(scores["sdr"].value, scores["sir"].value, scores["sar"].value)
+    batch = as_batch(estimate, reference, lengths)
+    return _ratios(batch, positive_int(filter_length, "filter_length", MAX_UNKNOWNS))
 
 
-def bss_scores(estimate: Signal, reference: Signal, *, lengths: Lengths, filter_length: int = 512) -> dict[str, Scores]:
-    """`bss_eval` with the items that it skips."""
-    given = as_batch(estimate, reference, lengths)
-    taps = positive_int(filter_length, "filter_length", MAX_UNKNOWNS)
+@shared
+def _ratios(given: Batch, taps: int) -> dict[str, Scores]:
     if not given.shape or not 0 < given.shape[-1] * taps <= MAX_UNKNOWNS:
         raise InputError(
             f"bss_eval takes (..., sources, time) with sources x filter_length from 1 to {MAX_UNKNOWNS}, "
@@ -81,11 +83,11 @@ def bss_scores(estimate: Signal, reference: Signal, *, lengths: Lengths, filter_
     explained = p.target if sources == 1 else _project_on_all(batch, p.reference.reshape(-1, sources), taps)
     explained = explained * (p.estimate != 0)
     own = p.estimate + p.reference
-    shared = p.estimate + p.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
+    with_all_references = p.estimate + p.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
     ratios = {
         "sdr": p.judged(p.target, p.estimate, own),
-        "sir": p.judged(p.target, explained, shared),
-        "sar": p.judged(explained, p.estimate, shared),
+        "sir": p.judged(p.target, explained, with_all_references),
+        "sar": p.judged(explained, p.estimate, with_all_references),
     }
     return {name: _returned(scores, given) for name, scores in ratios.items()}
 

@@ -6,11 +6,12 @@ import torch
 
 from ..convention import Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int
 from ..errors import InputError
+from ..formulas import metric
 from ..kernels.interface import DECIBEL
 from ..primitives.cepstra import FRAME, HOP, mel_cepstra, warped_distance
 from ..primitives.moments import totals
 from ..primitives.numerics import widest
-from ..scores import Scores, judge, metric
+from ..scores import Scores, judge
 from .spectral import rescaled
 
 MAX_WARPED_FRAMES = 2**14

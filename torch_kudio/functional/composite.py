@@ -6,10 +6,12 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..callbacks import rates
-from ..callbacks.perceptual import Band, begin_pesq, on_scale
+from ..callbacks.context import Context
+from ..callbacks.perceptual import Band, on_scale, submit_pesq
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, as_whole_pair, lengths_or_full
+from ..formulas import Pending, metric, metric_with_outputs, shared
 from ..primitives.moments import totals
-from ..scores import Scores, metric
+from ..scores import Scores
 from . import loizou
 
 
@@ -31,9 +33,16 @@ class Distances(NamedTuple):
     muted: Tensor
 
 
+@metric_with_outputs(Composite)
 def composite(
-    estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None, workers: int | None = None
-) -> Composite:
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: Lengths = None,
+    workers: int | None = None,
+    context: Context | None = None,
+) -> Pending:
     """The composite measures of speech enhancement papers, `(..., time) -> (...)` each. There is no gradient.
 
     Audio is in [-1, 1]. The PESQ inside is wideband MOS-LQO at 16 kHz and raw narrowband at 8 kHz; other rates are
@@ -47,22 +56,19 @@ def composite(
         (tensor([5., 5.]), tensor([1., 1.]))
     """
     sample_rate = as_sample_rate(sample_rate)
-    band = rated_band(sample_rate)
+    band: Band = "wb" if rates.telephone_rate(sample_rate) == 16_000 else "nb"
     batch = as_batch(estimate, reference, lengths)
-    pending = begin_pesq(as_whole_pair(estimate, reference, lengths), sample_rate, band, workers)
+    if context is None:
+        in_pool = submit_pesq(as_whole_pair(estimate, reference, lengths), sample_rate, band, workers, None)
+    else:  # `score` has cut and shifted the signals for the frame measures, and PESQ needs them whole.
+        in_pool = submit_pesq(as_whole_pair(*context.whole), sample_rate, band, workers, context.pesq_memory)
     try:
         parts = distances(batch, sample_rate)
     except BaseException:
-        pending.cancel()
+        in_pool.cancel()
         raise
-    rated = ratings(parts, pending.result(), band)
     segmental = parts.ssnr.shaped(batch.shape, batch.dtype)
-    return Composite(rated["csig"].value, rated["cbak"].value, rated["covl"].value, segmental.value)
-
-
-def rated_band(sample_rate: int) -> Band:
-    """The mode of the PESQ inside the ratings."""
-    return "wb" if rates.telephone_rate(sample_rate) == 16_000 else "nb"
+    return in_pool.then(lambda lqo: ratings(parts, lqo, band) | {"ssnr": segmental})
 
 
 @metric
@@ -88,6 +94,7 @@ def wss(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengt
     return distances(batch, as_sample_rate(sample_rate)).wss.shaped(batch.shape, batch.dtype)
 
 
+@shared
 def distances(batch: Batch, sample_rate: int) -> Distances:
     """The frame measures of a batch."""
     e, r, counts, skipped, muted = _framed(batch, sample_rate)

@@ -14,10 +14,11 @@ from torch import Tensor
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int, within
 from ..errors import InputError, ItemWarning, warn
+from ..formulas import metric, metric_with_outputs, shared
 from ..primitives import images
 from ..primitives.moments import energies
 from ..primitives.numerics import decibels, share_in_decibels, widest
-from ..scores import Scores, judge, metric
+from ..scores import Scores, judge
 from .bss import MAX_UNKNOWNS
 from .frames import FrameEnergies, Grid, frame_energies
 
@@ -54,6 +55,11 @@ class Frames(NamedTuple):
             self.kept.unsqueeze(1) & self.energies.audible.unsqueeze(-1), values + 0 * witness.unsqueeze(-1), math.nan
         )
 
+    def each(self, values: Tensor) -> Scores:
+        """The frames' values in the caller's shape, `(..., stems, frames)`. A frame that does not count is skipped."""
+        counts = self.kept.unsqueeze(1) & self.energies.audible.unsqueeze(-1)
+        return Scores(values, ~counts).shaped((*self.batch.shape[:-1], self.kept.shape[-1]), self.batch.dtype)
+
     def median(self, values: Tensor) -> Scores:
         """Of each stem's frames that count: of two middle values, their mean."""
         count = self.kept.sum(-1).reshape(-1, 1, 1).expand(-1, values.shape[1], 1)
@@ -69,6 +75,7 @@ class Frames(NamedTuple):
         return scores.shaped(self.batch.shape[:-1], self.batch.dtype)
 
 
+@metric_with_outputs(BSSEvalV4, keys=("sdr_frames", "isr_frames", "sir_frames", "sar_frames"))
 def bss_eval_v4(
     estimate: Signal,
     reference: Signal,
@@ -78,15 +85,18 @@ def bss_eval_v4(
     window_seconds: float = 1.0,
     hop_seconds: float = 1.0,
     filter_length: int = 512,
-) -> BSSEvalV4:
+) -> dict[str, Scores]:
     """BSS-eval v4 (Stöter et al. 2018) as museval computes it: `(..., stems, frames)`, NaN for a dropped frame.
 
     Its filters are fitted once for each track. A last partial frame is left out, and a track shorter than a frame is
     one frame. The ratios stay within +-120 dB and have no gradient.
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
-    shape = (*frames.batch.shape[:-1], frames.kept.shape[-1])
-    return BSSEvalV4(*(ratio.to(frames.batch.dtype).reshape(shape) for ratio in ratios(frames, filter_length)))
+    outputs = {}
+    for name, values in ratios(frames, filter_length)._asdict().items():
+        outputs[f"{name}_frames"] = frames.each(values)  # The function returns these.
+        outputs[name] = frames.median(values)  # `score` and the command report these.
+    return outputs
 
 
 @metric
@@ -98,7 +108,7 @@ def csdr(
     lengths: Lengths = None,
     window_seconds: float = 1.0,
     hop_seconds: float = 1.0,
-) -> Scores:
+) -> dict[str, Scores]:
     """museval's SDR in dB, the median over a track's frames, as `(..., stems)`. It needs no filters.
 
     >>> stems = torch.randn(4, 2, 24000)
@@ -106,7 +116,7 @@ def csdr(
     tensor([20., 20., 20., 20.])
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
-    return frames.median(frames.sdr())
+    return {"": frames.median(frames.sdr()), "dropped": frames.dropped()}
 
 
 @metric
@@ -126,6 +136,7 @@ def as_stems(estimate: Signal, reference: Signal, lengths: Lengths) -> Batch:
     return batch
 
 
+@shared
 def framed(
     estimate: Signal, reference: Signal, sample_rate: int, lengths: Lengths, window: float, hop: float
 ) -> Frames:
@@ -166,6 +177,7 @@ def framed(
     return Frames(batch, grid, own, exists & ~silent.any(1))
 
 
+@shared
 def ratios(frames: Frames, filter_length: int) -> BSSEvalV4:
     """The four ratios of `(tracks, stems, frames)`."""
     batch, own, (tracks, count) = frames.batch, frames.energies, frames.kept.shape
@@ -198,10 +210,10 @@ def ratios(frames: Frames, filter_length: int) -> BSSEvalV4:
     if unstable:
         warn(ItemWarning(_MEANINGLESS, unstable, batch.shape[:-2]))
     spatial, image, interference, explained, artifacts = parts.to(own.witness.dtype).to(own.witness.device).unbind(1)
-    shared = own.witness + rr.sum(-1, keepdim=True)
+    with_all_references = own.witness + rr.sum(-1, keepdim=True)
     return BSSEvalV4(
         frames.sdr(),
         frames.shown(share_in_decibels(own.reference, spatial), own.witness),
-        frames.shown(share_in_decibels(image, interference), shared),
-        frames.shown(share_in_decibels(explained, artifacts), shared),
+        frames.shown(share_in_decibels(image, interference), with_all_references),
+        frames.shown(share_in_decibels(explained, artifacts), with_all_references),
     )

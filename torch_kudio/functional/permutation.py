@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..catalog import entry_of
+from ..catalog.selection import built_in_entries
+from ..catalog.signatures import is_function
 from ..convention import (
     Batch,
     Lengths,
@@ -26,13 +27,14 @@ from ..convention import (
     shapes_of,
     shared_tensor,
 )
-from ..custom import Foreign
+from ..custom import CustomMetric
 from ..errors import InputError
+from ..formulas import has_formula, scores_of
 from ..kernels.interface import Match, Ratio
 from ..kernels.opaque import opaque
 from ..primitives.assignment import assign
 from ..primitives.ratio import pair_costs, ratio
-from ..scores import Scores, detailed, is_metric
+from ..scores import Scores
 from .ratios import fused_form
 
 MAX_SOURCES = 20
@@ -164,8 +166,7 @@ def criterion_of(metric: Callable[..., Tensor], maximize: bool | None, options: 
     """Recognise the package's metrics and losses, also behind `functools.partial`."""
     if isinstance(metric, functools.partial) and not metric.args:
         return criterion_of(metric.func, maximize, {**metric.keywords, **options})
-    # An accumulator is callable, but would keep every pair that is tried.
-    if isinstance(metric, type) or not callable(metric) or hasattr(metric, "add_state"):
+    if not is_function(metric):
         given = f"the class {metric.__name__}" if isinstance(metric, type) else f"a {type(metric).__name__}"
         raise InputError(
             f"Sources are matched by a function such as si_sdr or a loss such as SISDRLoss(), not by {given}. "
@@ -179,21 +180,22 @@ def criterion_of(metric: Callable[..., Tensor], maximize: bool | None, options: 
             raise InputError(_ONE_DIRECTION)
         return Criterion(loss.measure, bool(maximize), loss.ratio, loss.pooled)
 
-    entry = entry_of(metric)
-    if maximize is None:
-        if entry is None:
+    entries = built_in_entries(metric)
+    if not entries:
+        if maximize is None:
             raise InputError(f"pit cannot tell whether {metric!r} is better high or low: pass maximize=True or False.")
-        maximize = entry.outputs[0].maximize
-    elif entry is not None and entry.axes and not maximize:
+        if has_formula(metric):  # The result of `callbacks.wrap`.
+            return Criterion(functools.partial(_own_scores, metric, options), bool(maximize))
+        return Criterion(CustomMetric(metric, options=options).scores, bool(maximize))
+
+    output = entries[0].outputs[0]
+    pooled = entries[0].axes > 0
+    if maximize is None:
+        maximize = output.maximize
+    elif pooled and not maximize:
         raise InputError(_ONE_DIRECTION)
-    if not is_metric(metric):
-        return Criterion(Foreign(metric, options=options).scores, bool(maximize))
     measure = functools.partial(_own_scores, metric, options)
-    if entry is None:
-        return Criterion(measure, bool(maximize))
-    return Criterion(
-        measure, bool(maximize), fused_form(metric, options), entry.axes > 0, entry.outputs[0].absent_is_best
-    )
+    return Criterion(measure, bool(maximize), fused_form(metric, options), pooled, output.absent_is_best)
 
 
 def leading_shapes(e: Tensor, r: Tensor, axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -297,4 +299,4 @@ def _costs(criterion: Criterion, value: Tensor, skipped: Tensor) -> Tensor:
 def _own_scores(
     function: Callable[..., Tensor], options: dict[str, Any], e: Tensor, r: Tensor, lengths: Tensor | None
 ) -> Scores:
-    return detailed(function)(e, r, lengths=lengths, **options)
+    return scores_of(function, e, r, lengths=lengths, **options)

@@ -4,11 +4,12 @@ from typing import Any
 
 from ..convention import Batch, Lengths, Signal, as_batch, shapes_of
 from ..errors import InputError
+from ..formulas import metric
 from ..kernels.interface import GUARD, Ratio
 from ..kernels.opaque import opaque
 from ..primitives.numerics import decibels
 from ..primitives.ratio import ratio
-from ..scores import Scores, metric
+from ..scores import Scores
 from .frames import Grid, frame_energies, grid_for
 
 

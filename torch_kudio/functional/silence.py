@@ -14,10 +14,11 @@ from torch import Tensor
 
 from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full
 from ..errors import InputError
+from ..formulas import metric
 from ..kernels.interface import GUARD
 from ..kernels.opaque import opaque
 from ..primitives.numerics import decibels
-from ..scores import Scores, metric
+from ..scores import Scores
 from .frames import FrameEnergies, Grid, frame_energies, grid_for
 
 GATE_WIDTH_DB = 5.0

@@ -1,9 +1,10 @@
 """Plain distances between waveforms, `(..., time) -> (...)`. Lower is better, and a silent reference is scored."""
 
 from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full, masked
+from ..formulas import metric
 from ..kernels.opaque import opaque
 from ..primitives.moments import energies
-from ..scores import Scores, judge, metric
+from ..scores import Scores, judge
 
 
 @metric

@@ -17,6 +17,7 @@ from torch.nn.functional import max_pool2d, pad
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, moved
 from ..errors import ItemWarning, warn
+from ..formulas import Result, metric_with_outputs
 from ..primitives import conversion
 from ..primitives.convolution import rectified
 from ..primitives.numerics import constant, widest
@@ -55,6 +56,7 @@ class _Place(NamedTuple):
         return _Place(self.row, (self.start + seconds * RATE) % self.length, self.length)
 
 
+@metric_with_outputs(DNSMOS)
 def dnsmos(
     estimate: Signal,
     sample_rate: int,
@@ -63,7 +65,7 @@ def dnsmos(
     personalized: bool = False,
     all_windows: bool = False,
     weights: str | os.PathLike[str] | None = None,
-) -> DNSMOS:
+) -> Result:
     """Speech quality without a reference, `(..., time) -> (...)` for each field. The level of the signal matters.
 
     Args:
@@ -72,23 +74,21 @@ def dnsmos(
         all_windows: Keep the windows that Microsoft's script, and so every published table, loses to rounding.
         weights: A folder with the ONNX files. By default they are those of the `speechmos` package.
     """
-    scores = checked_ratings(
-        as_batch(estimate, estimate, lengths), sample_rate, load(weights, personalized), all_windows
-    )
-    return DNSMOS(*(field.value for field in scores.values()))
+    batch = as_batch(estimate, estimate, lengths)
+    networks = load(weights, personalized)
+    _warn_of_loud_clips(batch)
+    label = f"{networks.label} (all windows)" if all_windows else networks.label
+    fields = ratings(batch, sample_rate, networks, all_windows, DNSMOS._fields)
+    return Result(fields, label, model=f"weights {', '.join(networks.hashes)}")
 
 
-def checked_ratings(batch: Batch, sample_rate: int, networks: Networks, all_windows: bool) -> dict[str, Scores]:
-    """All `ratings`, with a warning of signals that are louder than any that the models know."""
-    if batch.estimate.numel():
-        low, high = masked(batch.estimate.detach(), batch.lengths).aminmax(dim=-1)
-        if loud := ((low < -1) | (high > 1)).nonzero().flatten().tolist():
-            warn(
-                ItemWarning(
-                    "The peak of {} is over 1, beyond DNSMOS's range. It is scored as it is.", loud, batch.shape
-                )
-            )
-    return ratings(batch, sample_rate, networks, all_windows, DNSMOS._fields)
+def _warn_of_loud_clips(batch: Batch) -> None:
+    if batch.estimate.numel() == 0:
+        return
+    low, high = masked(batch.estimate.detach(), batch.lengths).aminmax(dim=-1)
+    loud = ((low < -1) | (high > 1)).nonzero().flatten().tolist()
+    if loud:
+        warn(ItemWarning("The peak of {} is over 1, beyond DNSMOS's range. It is scored as it is.", loud, batch.shape))
 
 
 def ratings(

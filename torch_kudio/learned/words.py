@@ -6,89 +6,163 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..callbacks.context import Context
 from ..callbacks.dispatch import clips, digest
+from ..catalog.signatures import name_of
+from ..convention import PairLengths, Signal, WholePair, as_whole_pair
 from ..errors import InputError, KudioError, require
-from ..inputs import Inputs
-from ..measures import name_of
+from ..formulas import Result, metric
 from ..scores import Scores
-from .recognition import INSTALL, Recognizer
+from .recognition import DEFAULT_MODEL, INSTALL, Recognizer
 
 Recognize: TypeAlias = Callable[[Sequence[Tensor], int], Sequence[str]]
 Model: TypeAlias = str | os.PathLike[str] | Recognize
 Normalizer: TypeAlias = str | Callable[[str], str]
 
 
-class Heard(NamedTuple):
-    """For each row, None if it has failed, or else the estimate's transcript and the text that it should have been."""
+class _Heard(NamedTuple):
+    """What the recogniser made of a batch, with an entry for each item."""
 
-    pairs: list[tuple[str, str] | None]
+    transcripts: list[str]  # Of the estimates.
+    texts: list[str]  # What they should have been.
+    failed: list[bool]
     skipped: list[bool]
-    about: str
+    model: str
+    texts_were_given: bool  # Otherwise they are the transcripts of the references.
 
 
-def transcribed(inputs: Inputs, model: Model, language: str | None) -> Heard:
-    """Recognise the estimates and, without texts, the references. Silence is never sent to the model."""
+@metric
+def wer(
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: PairLengths = None,
+    recognizer: Model = DEFAULT_MODEL,
+    language: str | None = None,
+    normalizer: Normalizer = "basic",
+    context: Context | None = None,
+) -> Result:
+    """Word error rate. Users reach it by its name, through `score`, which supplies the texts."""
+    pair = as_whole_pair(estimate, reference, lengths)
+    heard = _listen(pair, sample_rate, recognizer, language, context)
+    return _error_rates(heard, pair, normalizer, characters=False)
+
+
+@metric
+def cer(
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: PairLengths = None,
+    recognizer: Model = DEFAULT_MODEL,
+    language: str | None = None,
+    normalizer: Normalizer = "basic",
+    context: Context | None = None,
+) -> Result:
+    """Character error rate, likewise."""
+    pair = as_whole_pair(estimate, reference, lengths)
+    heard = _listen(pair, sample_rate, recognizer, language, context)
+    return _error_rates(heard, pair, normalizer, characters=True)
+
+
+def _listen(pair: WholePair, sample_rate: int, model: Model, language: str | None, context: Context | None) -> _Heard:
+    """Transcribe the estimates and, if no texts are given, the references.
+
+    A clip that has been transcribed before is not transcribed again, and silence is never sent to the model.
+    """
     if callable(model) and language is not None:
         raise InputError("A language is for a model that is given by name. A function of your own knows its own.")
     recognize = model if callable(model) else Recognizer(model, language)
-    about, rows = (
-        recognize.about if isinstance(recognize, Recognizer) else name_of(model),
-        list(clips(inputs.unshifted or inputs.pair)),
-    )
-    sides = 1 if inputs.text is not None else 2
+    model_name = recognize.about if isinstance(recognize, Recognizer) else name_of(model)
+    function_id = id(model) if callable(model) else None  # Two functions may have one name.
+    given_texts = None if context is None else context.text
+    transcripts = {} if context is None else context.transcripts
+    unheard: dict[bytes, Tensor] = {}
 
-    def key(signal: np.ndarray) -> bytes:
-        return digest(signal, inputs.rate, about, id(model) if callable(model) else None)
+    def queue(samples: np.ndarray) -> bytes:
+        """Note a clip for the recogniser, unless it is silent or known. Gives the key of its transcript."""
+        key = digest(samples, sample_rate, model_name, function_id)
+        if key not in transcripts and samples.any():
+            unheard[key] = torch.from_numpy(samples).to(pair.estimate.device)
+        return key
 
-    keys = [row and [key(signal) for signal in row[:sides]] for row in rows]
-    signals = {k: x for own, row in zip(keys, rows, strict=True) if own and row for k, x in zip(own, row, strict=False)}
-    new = {
-        k: torch.from_numpy(x).to(inputs.pair.estimate.device)
-        for k, x in signals.items()
-        if k not in inputs.heard and x.any()
+    items = list(clips(pair))  # None stands for an item that holds NaN or inf.
+    estimate_keys, reference_keys = {}, {}
+    for index, item in enumerate(items):
+        if item is not None:
+            estimate_keys[index] = queue(item[0])
+            if given_texts is None:
+                reference_keys[index] = queue(item[1])
+    if unheard:
+        transcripts.update(zip(unheard, _transcribe(recognize, list(unheard.values()), sample_rate), strict=True))
+
+    heard = _Heard([], [], [], [], model_name, texts_were_given=given_texts is not None)
+    for index, item in enumerate(items):
+        if item is None:
+            transcript = text = ""
+        else:
+            transcript = transcripts.get(estimate_keys[index], "")
+            text = transcripts.get(reference_keys[index], "") if given_texts is None else given_texts[index]
+        heard.transcripts.append(transcript)
+        heard.texts.append(text)
+        heard.failed.append(item is None)
+        heard.skipped.append(item is not None and given_texts is None and not item[1].any())  # A silent reference.
+    return heard
+
+
+def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, characters: bool) -> Result:
+    """Each item's rate, the two counts that a corpus's rate is pooled from, and the texts behind them.
+
+    In an item's own rate, an empty text counts as one word.
+    """
+    edit_distance = require("rapidfuzz.distance", "WER and CER", INSTALL).Levenshtein.distance
+    normalize = normalizer if callable(normalizer) else _normalizer(normalizer)
+
+    def units(text: str) -> Sequence[str]:
+        words = normalize(text).split()
+        return " ".join(words) if characters else words
+
+    counts = []
+    for transcript, text, failed in zip(heard.transcripts, heard.texts, heard.failed, strict=True):
+        if failed:
+            counts.append((math.nan, math.nan))
+        else:
+            heard_units, expected_units = units(transcript), units(text)
+            counts.append((edit_distance(heard_units, expected_units), len(expected_units)))
+    device = pair.estimate.device
+    errors, total = torch.tensor(counts, dtype=pair.dtype, device=device).reshape(-1, 2).unbind(-1)
+    skipped = torch.tensor(heard.skipped, dtype=torch.bool, device=device)
+
+    def as_scores(values: Tensor) -> Scores:
+        return Scores(values.masked_fill(skipped, math.nan), skipped).shaped(pair.shape, pair.dtype)
+
+    method = f"{heard.model}, normalised by {name_of(normalizer) if callable(normalizer) else normalizer}"
+    fields: dict[str, Scores | list[str]] = {
+        "": as_scores(errors / total.clamp(min=1)),
+        "errors": as_scores(errors),
+        "total": as_scores(total),
+        "transcript": heard.transcripts,
+        "text": heard.texts,
+        "method": [method] * len(counts),
     }
-    inputs.heard.update(zip(new, _texts(recognize, list(new.values()), inputs.rate) if new else (), strict=True))
-    pairs = [
-        own
-        and (inputs.heard.get(own[0], ""), inputs.heard.get(own[1], "") if inputs.text is None else inputs.text[index])
-        for index, own in enumerate(keys)
-    ]
-    return Heard(pairs, [row is not None and sides == 2 and not row[1].any() for row in rows], about)  # type: ignore[arg-type]
+    # Against the reference's transcript, the field calls it the differential rate: dWER.
+    return Result(fields, label="{}" if heard.texts_were_given else "d{}", model=method)
 
 
-def error_rates(heard: Heard, inputs: Inputs, normalizer: Normalizer, characters: bool) -> tuple[dict[str, Any], str]:
-    """The fields of `wer` or `cer`, and how they were made. An empty text counts as one word in a row's own rate."""
-    distance = require("rapidfuzz.distance", "WER and CER", INSTALL).Levenshtein.distance
-    normalize, counts = normalizer if callable(normalizer) else _normalizer(normalizer), []
-    for pair in heard.pairs:
-        words = [normalize(text).split() for text in pair or ()]
-        units = [" ".join(own) for own in words] if characters else words
-        counts.append((distance(*units), len(units[1])) if pair else (math.nan, math.nan))
-    like = inputs.pair
-    skipped = torch.tensor(heard.skipped, dtype=torch.bool, device=like.estimate.device)
-    errors, total = torch.tensor(counts, dtype=like.dtype, device=skipped.device).reshape(-1, 2).unbind(-1)
-    values = {"": errors / total.clamp(min=1), "errors": errors, "total": total}
-    about = f"{heard.about}, normalised by {name_of(normalizer) if callable(normalizer) else normalizer}"
-    fields: dict[str, Any] = {
-        key: Scores(value.masked_fill(skipped, math.nan), skipped).shaped(like.shape, like.dtype)
-        for key, value in values.items()
-    }
-    texts = {
-        key: [pair[side] if pair else "" for pair in heard.pairs] for side, key in enumerate(("transcript", "text"))
-    }
-    return fields | texts | {"method": [about] * len(counts)}, about
-
-
-def _texts(recognize: Recognize, signals: list[Tensor], rate: int) -> list[str]:
+def _transcribe(recognize: Recognize, signals: list[Tensor], sample_rate: int) -> list[str]:
+    """Call a recogniser, which may be a user's function, and check what it returns."""
     try:
-        texts = recognize(signals, rate)
-        texts = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else texts
+        texts = recognize(signals, sample_rate)
+        if isinstance(texts, Iterable) and not isinstance(texts, str):
+            texts = list(texts)
     except KudioError:
         raise
     except Exception as error:

@@ -2,31 +2,34 @@
 
 import functools
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from .. import scoring
-from ..callbacks.perceptual import Memory
+from ..callbacks.context import PesqMemory
 from ..callbacks.pool import worker_count
-from ..catalog import Metrics
+from ..catalog.selection import Metrics
 from ..convention import as_sample_rate, positive_int, rates_of
 from ..errors import DependencyError, InputError, require, warn
 from ..evaluation.report.report import Report
-from ..evaluation.rows import Row
-from ..measures import Output
-from ..metrics import epoch, ledger
-from ..steps import Steps
-from . import epoch_report as batch_rows
+from ..evaluation.versions import package_versions
+from ..metrics import ledger
+from ..metrics.epoch import Tally, announce, from_all_ranks
+from ..metrics.stems import Stems, as_stems
+from ..scoring.job import Job
+from ..scoring.runnable import try_out
+from .batches import RankShare, ScoredBatch, as_epoch, report_rows
 from .worst_clips import WorstClips
 
 # Lightning's table cuts its own suffix off the names logged at an epoch's end, and so shows the last dataloader's
 # means in every column. Loggers therefore get another suffix, and monitors may use either.
-_LOADER, _LIGHTNING_LOADER = "/dataloader_", "/dataloader_idx_"
+_SUFFIX = "/dataloader_"
+_LIGHTNINGS_SUFFIX = "/dataloader_idx_"
 
 
 def _callback_base() -> type:
@@ -48,48 +51,57 @@ else:
     Callback = _callback_base()
 
 
-class _Waiting(NamedTuple):
-    """A batch whose scores may still be in the pool."""
+class _WaitingBatch(NamedTuple):
+    """A batch whose PESQ may still be in the worker processes."""
 
-    scores: scoring.PendingScores
-    ids: Any
-    rates: list[int]
-    loader: "_Loader"
-
-
-@dataclass
-class _Loader:
-    """What one dataloader has given in this epoch."""
-
-    worst: WorstClips
-    chunks: dict[str, list[Tensor]] = field(default_factory=dict)
-    outputs: dict[Output, None] = field(default_factory=dict)
-    batches: list[batch_rows.Scored] = field(default_factory=list)
+    jobs: list[Job]
+    ids: ledger.Ids
+    sample_rates: list[int]
+    dataloader: int | None  # None if there is only one.
 
 
 class ScoreCallback(Callback):
-    """Log each metric's summary as `val/<name>` or `test/<name>` at the end of every validation or test epoch.
+    """Log each metric as `val/<name>` or `test/<name>` at the end of every validation or test epoch.
 
-    The step returns a dict of `estimate` and `reference`, each `(..., time)`, and optionally `lengths`, `mixture`
-    (which adds `<name>_i`, the improvement), `ids` (an id counts once, which makes the mean exact under DDP), `text`
-    and `sample_rate` (one, or one for each clip). If no metric needs a `reference`, it may be left out.
-    Other entries are ignored, and a step that returns None is not scored. Skipped items are left out of a mean and a
-    failed item makes it NaN, with one warning an epoch.
+    `validation_step` or `test_step` returns a dict with these keys. Others are ignored, and a step that returns None is
+    not scored.
+
+    - `estimate` and `reference`, each `(..., time)`. The reference may be left out if no metric needs it.
+    - `lengths` (optional): the samples that count in each item of a padded batch.
+    - `mixture` (optional): the unprocessed signal. It adds `<name>_i`, the improvement over it.
+    - `ids` (optional): an integer or string for each clip. An id counts once, which makes the mean exact under DDP.
+    - `text` (optional): what is said in each clip, for WER and CER.
+    - `sample_rate` (optional): one rate, or one for each clip.
+
+    Skipped items are left out of a mean, and a failed item makes it NaN. Either gives one warning an epoch.
 
     Args:
-        sample_rate: of the signals, in Hz, unless the step says otherwise.
-        metrics: names, functions and `Measure`s as for `torch_kudio.score`; None for its default set.
-        permute: match the sources by SI-SDR before scoring.
-        align: remove each estimate's delay before matching and scoring.
-        source_axis: -2, the default, for `(..., sources, time)`; -3 for `(..., sources, channels, time)`.
-        stems: the signals are `(..., stems, channels, time)`. Each stem is logged as `<name>/<stem>`, by the name
-            given here or by its number, and `<name>` is their average.
-        pesq_mode: PESQ's `mode`.
-        pesq_scale: PESQ's `scale`.
-        workers: processes that compute PESQ; None for this rank's share of the cores, 0 for none.
-        max_pending: batches that may wait for PESQ before the loop waits for the oldest.
-        prog_bar: show the means in the progress bar.
-        log_worst: send so many clips, the worst by the first metric, to TensorBoard or Weights & Biases.
+        sample_rate: In Hz, unless the step returns its own.
+        metrics: Names, functions and `Measure`s, as for `torch_kudio.score`. None is its default set.
+        permute: Match the sources of `(batch, sources, time)` by SI-SDR before scoring.
+        align: Remove each estimate's delay before matching and scoring.
+        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
+        stems: True, or the stems' names, if the signals are `(batch, stems, channels, time)`. Each stem is logged as
+            `<name>/<stem>`, by its name or number, and `<name>` is their average.
+        pesq_mode: The `mode` of `pesq`.
+        pesq_scale: The `scale` of `pesq`.
+        workers: How many processes compute PESQ. None is this rank's share of the cores, and 0 is this process.
+        max_pending: How many batches may wait for PESQ before the loop waits for the oldest.
+        prog_bar: Show the means in the progress bar.
+        log_worst: Send the audio of so many clips, the worst by the first metric, to TensorBoard or Weights & Biases.
+
+    Example:
+        >>> import lightning as L
+        >>> from torch_kudio import samples
+        >>> class Model(L.LightningModule):
+        ...     def validation_step(self, batch):
+        ...         noisy, clean = batch
+        ...         return {"estimate": noisy, "reference": clean}
+        >>> clips = torch.utils.data.TensorDataset(*samples.noisy_pair(clips=4, snr_db=10))
+        >>> trainer = L.Trainer(callbacks=[ScoreCallback(16000, "snr")], logger=False, enable_progress_bar=False)
+        >>> logged = trainer.validate(Model(), torch.utils.data.DataLoader(clips, batch_size=2), verbose=False)
+        >>> round(logged[0]["val/snr"])
+        10
     """
 
     def __init__(
@@ -100,7 +112,7 @@ class ScoreCallback(Callback):
         permute: bool = False,
         align: bool = False,
         source_axis: int | None = None,
-        stems: epoch.Stems = False,
+        stems: Stems = False,
         pesq_mode: Literal["auto", "nb", "wb"] = "auto",
         pesq_scale: Literal["lqo", "raw"] = "lqo",
         workers: int | None = None,
@@ -108,32 +120,66 @@ class ScoreCallback(Callback):
         prog_bar: bool = False,
         log_worst: int = 0,
     ) -> None:
-        self.sample_rate, self.stems = as_sample_rate(sample_rate), epoch.as_stems(stems)
-        self.measures = scoring.resolve(metrics, self.sample_rate, pesq_mode, pesq_scale, stems=bool(self.stems))
+        self.sample_rate = as_sample_rate(sample_rate)
+        self.stems = as_stems(stems)
+        self.measures = scoring.select(metrics, self.sample_rate, pesq_mode, pesq_scale, stems=bool(self.stems))
         self.metrics = tuple(measure.name for measure in self.measures)
-        # Options that cannot run should stop the program now, not at the end of the first epoch.
-        worker_count(workers)
-        self._models = scoring.try_out(self.measures, self.sample_rate)
-        self.permute, self.align, self.source_axis = permute, align, source_axis
-        self.pesq_mode, self.pesq_scale, self.workers = pesq_mode, pesq_scale, workers
+        self.permute = permute
+        self.align = align
+        self.source_axis = source_axis
+        self.pesq_mode = pesq_mode
+        self.pesq_scale = pesq_scale
+        self.workers = workers
         self.max_pending = positive_int(max_pending, "max_pending")
-        self.prog_bar, self.log_worst = prog_bar, log_worst and positive_int(log_worst, "log_worst")
+        self.prog_bar = prog_bar
+        self.log_worst = positive_int(log_worst, "log_worst") if log_worst else 0
+
+        # Options that cannot run should stop the program now, and not at the end of the first epoch.
+        worker_count(workers)
+        self._models = try_out(self.measures, self.sample_rate)
         if log_worst and self.measures[0].outputs[0].maximize is None:
             raise InputError(f"log_worst needs the direction of {self.metrics[0]}: tk.measure(metric, maximize=...).")
-        self._memory = Memory()
-        self._waiting: deque[_Waiting] = deque()
-        self._loaders: dict[int | None, _Loader] = {}
-        self._finished: dict[str, ledger.Tally] = {}
-        self._rows: dict[int, tuple[list[Row], list[str]]] = {}
+
+        self._pesq_memory = PesqMemory()
+        # The epoch under way, by dataloader.
+        self._waiting: deque[_WaitingBatch] = deque()
+        self._batches: dict[int | None, list[ScoredBatch]] = {}
+        self._worst: dict[int | None, WorstClips] = {}
+        # What has finished: each rank's batches of the last epoch by dataloader, and the items behind each logged key.
+        self._last_epoch: dict[int, list[list[ScoredBatch]]] = {}
+        self._logged: dict[str, Tally] = {}
 
     def report(self, dataloader: int | None = None) -> Report:
-        """The last epoch as `evaluate` would give it, with all ranks' rows: the `estimate` against the `mixture`."""
-        if (index := next(iter(self._rows), 0) if dataloader is None else dataloader) not in self._rows:
-            raise InputError(f"ScoreCallback has no finished epoch{f' of dataloader {index}' if self._rows else ''}.")
-        if dataloader is None and len(self._rows) > 1:
-            raise InputError(f"There are reports of the dataloaders {list(self._rows)}. Choose one: report(0).")
-        options = {"metrics": list(self.metrics), "align": self.align, "permute": self.permute, "models": self._models}
-        return batch_rows.report(*self._rows[index], options)
+        """The last epoch as `evaluate` would give it: the system `estimate`, with any `mixture` as its baseline.
+
+        It has the clips of all ranks. With several dataloaders, give the index of one.
+        """
+        if not self._last_epoch:
+            raise InputError("ScoreCallback has no finished epoch.")
+        if dataloader is None:
+            if len(self._last_epoch) > 1:
+                raise InputError(
+                    f"There are reports of the dataloaders {list(self._last_epoch)}. Choose one: report(0)."
+                )
+            (dataloader,) = self._last_epoch
+        if dataloader not in self._last_epoch:
+            raise InputError(f"ScoreCallback has no finished epoch of dataloader {dataloader}.")
+
+        batches_of_ranks = self._last_epoch[dataloader]
+        rows = report_rows(batches_of_ranks)
+        columns = [column for batches in batches_of_ranks for batch in batches for column in batch.estimate.values()]
+        return Report(
+            rows,
+            metrics=list(dict.fromkeys(column.output.name for column in columns if column.output.summarised)),
+            baseline="mixture" if any(row.system == "mixture" for row in rows) else None,
+            settings={
+                "metrics": list(self.metrics),
+                "align": self.align,
+                "permute": self.permute,
+                "models": self._models,
+            },
+            versions=package_versions(),
+        )
 
     def counts(self, key: str) -> dict[str, int]:
         """The `scored`, `skipped` and `failed` items behind the last value logged as `key`, such as "val/pesq"."""
@@ -149,7 +195,10 @@ class ScoreCallback(Callback):
 
     def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         for other in trainer.callbacks:  # type: ignore[attr-defined]
-            if isinstance(other, ScoreCallback) and other is not self and (both := {*self.metrics} & {*other.metrics}):
+            if other is self or not isinstance(other, ScoreCallback):
+                continue
+            both = set(self.metrics) & set(other.metrics)
+            if both:
                 raise InputError(
                     f"Two ScoreCallbacks would log {', '.join(sorted(both))} under one name. Give each its own "
                     'metrics, or name a second variant of one: tk.measure(metric, "name", **options).'
@@ -193,132 +242,182 @@ class ScoreCallback(Callback):
         self._clear()
 
     def _clear(self) -> None:
+        """Forget the epoch under way."""
         while self._waiting:
-            self._waiting.pop().scores.cancel()
-        self._loaders = {}
+            for job in self._waiting.pop().jobs:
+                job.cancel()
+        self._batches = {}
+        self._worst = {}
 
     def _submit(self, outputs: Any, step: str, dataloader: int | None) -> None:
+        """Start to score what a step has returned."""
         if outputs is None:
             return
-        measures = self.measures
-        needed = ["estimate", *["reference"] * any(measure.against == "reference" for measure in measures)]
-        if not isinstance(outputs, Mapping) or any(outputs.get(key) is None for key in needed):
-            found = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
-            raise InputError(
-                f"ScoreCallback needs {step} to return a dict with {' and '.join(map(repr, needed))} (and optionally "
-                f"'lengths', 'mixture' and 'ids'), or None to score nothing. It returned {found}."
-                + " Without references, name metrics that need none, such as 'dnsmos'."
-                * (len(needed) > 1)
-            )
-        rates = rates_of(self.sample_rate if outputs.get("sample_rate") is None else outputs["sample_rate"])
-        steps = Steps(self.align, None, self.permute, self.source_axis, bool(self.stems))
-        given: dict[str, Any] = {key: outputs.get(key) for key in ("lengths", "mixture")}
-        given["text"] = outputs.get("text") if any(measure.against == "text" for measure in measures) else None
+        self._check_keys(outputs, step)
+        sample_rates = rates_of(self.sample_rate if outputs.get("sample_rate") is None else outputs["sample_rate"])
+        needs_text = any(measure.against == "text" for measure in self.measures)
         with torch.no_grad():
-            scores = scoring.begin(
-                outputs["estimate"], outputs.get("reference"), rates, measures, steps,
-                workers=self.workers, memory=self._memory, **given,
-            )  # fmt: skip
-        axes = 2 if scores.steps.stems else 0 if self.permute else max(measure.axes for measure in measures)
-        if axes and len(shape := scores.systems[0][0].lineup.shape) <= axes:
-            layout = "(batch, stems, channels, time)" if axes == 2 else "(batch, sources, time)"
-            raise InputError(f"These metrics take {layout}, but the leading axes of the step's signals are {shape}.")
-        loader = self._loaders.setdefault(dataloader, _Loader(WorstClips(self.log_worst)))
-        batch = _Waiting(scores, ledger.own_copy(outputs.get("ids")), rates, loader)
-        self._waiting.append(batch)
+            jobs = scoring.start(
+                outputs["estimate"],
+                outputs.get("reference"),
+                sample_rates,
+                self.measures,
+                lengths=outputs.get("lengths"),
+                mixture=outputs.get("mixture"),
+                text=outputs.get("text") if needs_text else None,
+                align=self.align,
+                permute=self.permute,
+                source_axis=self.source_axis,
+                stems=bool(self.stems),
+                workers=self.workers,
+                pesq_memory=self._pesq_memory,
+            )
+        self._check_batch_axis(jobs[0])
+
+        ids = _copy_of(outputs.get("ids"))  # The step may reuse its own while this batch waits.
+        self._waiting.append(_WaitingBatch(jobs, ids, sample_rates, dataloader))
         if self.log_worst:
-            loader.worst.add(scores, outputs, batch.ids, rates, self.stems)
-        self._collect(leave=self.max_pending)
+            worst = self._worst.setdefault(dataloader, WorstClips(self.log_worst))
+            worst.add(jobs, outputs, ids, sample_rates, self.stems)
+        self._collect(most_waiting=self.max_pending)
 
-    def _collect(self, leave: int) -> None:
-        """Take in the batches that are done, oldest first, and wait for more until at most `leave` remain."""
-        while self._waiting and (len(self._waiting) > leave or self._waiting[0].scores.done()):
-            pending, ids, rates, loader = self._waiting.popleft()
-            systems, stems = pending.each_system(), self.stems if pending.steps.stems else None
-            kept = epoch.entries(scoring.with_improvements(*systems), stems)
-            loader.outputs.update(dict.fromkeys(kept))
-            for name, rows in epoch.rows_of(kept, ids).items():
-                loader.chunks[name] = ledger.appended(loader.chunks.get(name, []), rows)
-            loader.batches.append(batch_rows.Scored(systems, ids, rates, stems))
+    def _check_keys(self, outputs: Any, step: str) -> None:
+        needs_reference = any(measure.against == "reference" for measure in self.measures)
+        required = ["estimate", "reference"] if needs_reference else ["estimate"]
+        if isinstance(outputs, Mapping) and all(outputs.get(key) is not None for key in required):
+            return
+        returned = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
+        message = (
+            f"ScoreCallback needs {step} to return a dict with {' and '.join(map(repr, required))} (and optionally "
+            f"'lengths', 'mixture' and 'ids'), or None to score nothing. It returned {returned}."
+        )
+        if needs_reference:
+            message += " Without references, name metrics that need none, such as 'dnsmos'."
+        raise InputError(message)
 
-    def _finish(self, trainer: "Trainer", module: "LightningModule", stage: str, loaders: Any) -> None:
-        self._collect(leave=0)
-        local = {
-            index: (
-                own.outputs,
-                {name: ledger.joined(chunks) for name, chunks in own.chunks.items()},
-                batch_rows.rows_of(own.batches, trainer.global_rank, trainer.world_size),
-                own.worst,
+    def _check_batch_axis(self, job: Job) -> None:
+        """A step's signals start with a batch axis. Without it, a metric would take the clips for sources or stems."""
+        if job.stems:
+            least_axes, layout = 3, "(batch, stems, channels, time)"
+        elif not self.permute and any(measure.axes for measure in self.measures):
+            least_axes, layout = 2, "(batch, sources, time)"
+        else:
+            return
+        if len(job.shape) < least_axes:
+            raise InputError(
+                f"These metrics take {layout}, but the leading axes of the step's signals are {job.shape}."
             )
-            for index, own in self._loaders.items()
-        }
+
+    def _collect(self, most_waiting: int) -> None:
+        """Take in the batches that are done, oldest first. Wait for more, until at most so many are left."""
+        while self._waiting:
+            jobs, ids, sample_rates, dataloader = self._waiting[0]
+            if len(self._waiting) <= most_waiting and not all(job.done() for job in jobs):
+                return
+            self._waiting.popleft()
+            estimate, mixture = scoring.collect(jobs)
+            batch = ScoredBatch(estimate, mixture, ids, sample_rates, self.stems or jobs[0].stems)
+            if dataloader not in self._batches:
+                batch.encode()  # Wrong ids or names of stems should stop the run now, and not at the epoch's end.
+            self._batches.setdefault(dataloader, []).append(batch)
+
+    def _finish(self, trainer: "Trainer", module: "LightningModule", stage: str, dataloaders: Any) -> None:
+        """Gather the epoch from all ranks, log its summaries and warn of its problems."""
+        self._collect(most_waiting=0)
+        local_shares = {dataloader: RankShare.of(batches) for dataloader, batches in self._batches.items()}
+        local = (local_shares, self._worst)
         self._clear()
-        ranks = ledger.from_all_ranks(local) if trainer.world_size > 1 else [local]
-        # All ranks hold the same summary, so their maximum is that summary with no rounding.
-        log = functools.partial(module.log, sync_dist=True, reduce_fx="max", add_dataloader_idx=False)
-        tallies: dict[str, ledger.Tally] = {}
-        unnamed, self._rows = False, {}
-        for index in dict.fromkeys(index for rank in ranks for index in rank):  # A rank may have scored nothing.
-            described, chunks, clips, worst = zip(*(rank[index] for rank in ranks if index in rank), strict=True)
-            outputs = _one_of_each([output for own in described for output in own], trainer.is_global_zero)
-            names, suffix = (
-                [o.name for o in outputs if o.summary != "average"],
-                "" if index is None else f"{_LOADER}{index}",
-            )
-            rows = {name: ledger.interleaved([own[name] for own in chunks if name in own]) for name in names}
-            own = {name: ledger.tally([part]) for name, part in rows.items()}
-            for name, value in epoch.summaries(outputs, own).items():
-                log(key := f"{stage}/{name}{suffix}", value.to(module.device), prog_bar=self.prog_bar)
-                if suffix:
-                    log(key.replace(_LOADER, _LIGHTNING_LOADER), value.to(module.device), logger=False)
-            tallies |= {f"{stage}/{name}{suffix}": tally for name, tally in own.items()}
-            unnamed |= any(bool((part[:, ledger.ID_KIND] == ledger.NO_ID).any()) for part in rows.values())
-            self._rows[index or 0] = batch_rows.merged(clips)
+        ranks = from_all_ranks(local) if trainer.world_size > 1 else [local]
+        shares_of_ranks = [shares for shares, _ in ranks]
+        worst_of_ranks = [worst for _, worst in ranks]
+
+        self._last_epoch = {}
+        tallies: dict[str, Tally] = {}
+        for dataloader in dict.fromkeys(dataloader for shares in shares_of_ranks for dataloader in shares):
+            shares = [of_rank.get(dataloader) or RankShare.of([]) for of_rank in shares_of_ranks]  # A rank may idle.
+            self._last_epoch[dataloader or 0] = [share.batches for share in shares]
+            if trainer.is_global_zero:
+                _warn_of_mixed_kinds(shares)
+
+            epoch = as_epoch(shares)
+            suffix = "" if dataloader is None else f"{_SUFFIX}{dataloader}"
+            for name, summary in epoch.summaries().items():
+                self._log(module, f"{stage}/{name}", dataloader, summary)
+            for name, tally in epoch.tallies.items():
+                tallies[f"{stage}/{name}{suffix}"] = tally
             if self.log_worst and trainer.is_global_zero and not trainer.sanity_checking:
-                WorstClips.joined(worst).send(trainer.loggers, f"{stage}{suffix}", trainer.global_step)
-        self._finished.update(tallies)
+                worst = WorstClips.joined([of_rank[dataloader] for of_rank in worst_of_ranks if dataloader in of_rank])
+                worst.send(trainer.loggers, f"{stage}{suffix}", trainer.global_step)
+        self._logged.update(tallies)
+
         if trainer.sanity_checking or not trainer.is_global_zero:
             return
         if not tallies:
             warn(f"ScoreCallback logged no {stage}/ scores, as the step returned None. Return estimate and reference.")
-        if unnamed and _repeats_clips(loaders):
+        if self._some_batch_lacks_ids() and _repeats_clips(dataloaders):
             warn(
                 "DistributedSampler repeats clips to give all ranks as many, and the scores count them twice. "
                 "Return 'ids' from the step to count each clip once."
             )
-        _announce(tallies, trainer.world_size)
+        _warn_of_items(tallies, trainer.world_size)
 
-    def _tally(self, key: str) -> ledger.Tally:
-        key = key.replace(_LIGHTNING_LOADER, _LOADER)
-        if key not in self._finished:
-            raise InputError(f"ScoreCallback has not logged {key!r}. So far it has logged {list(self._finished)}.")
-        return self._finished[key]
+    def _log(self, module: "LightningModule", key: str, dataloader: int | None, summary: Tensor) -> None:
+        # All ranks hold the same summary, so their maximum is that summary with no rounding.
+        log = functools.partial(module.log, sync_dist=True, reduce_fx="max", add_dataloader_idx=False)
+        summary = summary.to(module.device)
+        if dataloader is None:
+            log(key, summary, prog_bar=self.prog_bar)
+        else:
+            log(f"{key}{_SUFFIX}{dataloader}", summary, prog_bar=self.prog_bar)
+            log(f"{key}{_LIGHTNINGS_SUFFIX}{dataloader}", summary, logger=False)
+
+    def _some_batch_lacks_ids(self) -> bool:
+        for batches_of_ranks in self._last_epoch.values():
+            if any(batch.ids is None for batches in batches_of_ranks for batch in batches):
+                return True
+        return False
+
+    def _tally(self, key: str) -> Tally:
+        key = key.replace(_LIGHTNINGS_SUFFIX, _SUFFIX)
+        if key not in self._logged:
+            raise InputError(f"ScoreCallback has not logged {key!r}. So far it has logged {list(self._logged)}.")
+        return self._logged[key]
 
 
-def _one_of_each(outputs: list[Output], speaks: bool) -> list[Output]:
-    """An output for each name, with a warning if the batches have given different kinds of it."""
-    named = {output.name: output for output in outputs}
-    for name in named if speaks else ():
-        if len(kinds := sorted({output.label for output in outputs if output.name == name})) > 1:
-            ledger.announce(f"The logged {name} mixes {' and '.join(kinds)}, which do not compare. Choose one kind.")
-    return list(named.values())
+def _copy_of(ids: ledger.Ids) -> ledger.Ids:
+    if ids is None:
+        return None
+    return ids.clone() if isinstance(ids, Tensor) else np.array(ids, dtype=object)
 
 
-def _announce(tallies: dict[str, ledger.Tally], ranks: int) -> None:
-    """One warning for the epoch, with the metrics that have the same trouble on one line."""
-    keys: dict[str, list[str]] = {}
+def _warn_of_mixed_kinds(shares: Sequence[RankShare]) -> None:
+    """Batches at different sample rates may give different kinds of one score, such as narrowband and wideband PESQ."""
+    labels_by_name: dict[str, set[str]] = {}
+    for share in shares:
+        for output in share.outputs:
+            labels_by_name.setdefault(output.name, set()).add(output.label)
+    for name, labels in labels_by_name.items():
+        if len(labels) > 1:
+            announce(f"The logged {name} mixes {' and '.join(sorted(labels))}, which do not compare. Choose one kind.")
+
+
+def _warn_of_items(tallies: Mapping[str, Tally], ranks: int) -> None:
+    """Give one warning for the epoch, in which the metrics that have the same problem share a line."""
+    keys_by_problem: dict[str, list[str]] = {}
     for key, tally in tallies.items():
-        if trouble := tally.trouble():
-            keys.setdefault(trouble, []).append(key)
-        if reused := tally.reused_ids(ranks):
-            keys.setdefault(f"{reused} (give each clip its own id)", []).append(key)
-    if keys:
-        ledger.announce("\n".join(f"{', '.join(names)}: {trouble}." for trouble, names in keys.items()))
+        if tally.bad_items():
+            keys_by_problem.setdefault(tally.bad_items(), []).append(key)
+        if tally.reused_ids(ranks):
+            keys_by_problem.setdefault(f"{tally.reused_ids(ranks)} (give each clip its own id)", []).append(key)
+    if keys_by_problem:
+        announce("\n".join(f"{', '.join(keys)}: {problem}." for problem, keys in keys_by_problem.items()))
 
 
-def _repeats_clips(loaders: Any) -> bool:
+def _repeats_clips(dataloaders: Any) -> bool:
     """Whether a dataloader, or any in a list or dict of them, pads its dataset to a multiple of the ranks."""
-    if isinstance(loaders, (Mapping, list, tuple)):
-        return any(map(_repeats_clips, loaders.values() if isinstance(loaders, Mapping) else loaders))
-    sampler = getattr(loaders, "sampler", None)
+    if isinstance(dataloaders, Mapping):
+        dataloaders = list(dataloaders.values())
+    if isinstance(dataloaders, (list, tuple)):
+        return any(_repeats_clips(dataloader) for dataloader in dataloaders)
+    sampler = getattr(dataloaders, "sampler", None)
     return isinstance(sampler, DistributedSampler) and sampler.total_size > len(sampler.dataset)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The audio of an epoch's worst clips, for Lightning's loggers."""
+"""`log_worst`: the audio of an epoch's worst clips, for Lightning's loggers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,107 +6,150 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.functional import pad
+from torch import Tensor
 
+from .. import scoring
 from ..convention import as_lengths, as_signal, is_length_pair
 from ..errors import warn
-from ..metrics import epoch, ledger
-from ..scoring import PendingScores
+from ..metrics import ledger
+from ..metrics.stems import Stems
+from ..scoring.job import Job
+from .batches import clip_names
 
-_ROLES = ("estimate", "reference", "mixture")
 
-
-class _Clip(NamedTuple):
-    badness: float
+class _KeptClip(NamedTuple):
+    badness: float  # Its score, negated if higher is better.
     caption: str
-    rate: int
-    audio: dict[str, np.ndarray]  # Mono, by role and source.
+    sample_rate: int
+    audio: dict[str, np.ndarray]  # Mono signals by name, such as "reference" or "estimate_vocals".
+    has_id: bool
 
 
 class WorstClips:
-    """Holds at most `count` clips. One that has failed is the worst, and one that was skipped is never among them."""
+    """Keeps the `count` worst clips so far. One that has failed is the worst, and one that was skipped is left out."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.seen = count, 0
-        self.clips: dict[str, _Clip] = {}
+        self.count = count
+        self.clips_seen = 0
+        self.clips: dict[str, _KeptClip] = {}  # By name, the worst first.
 
     @classmethod
     def joined(cls, ranks: Sequence["WorstClips"]) -> "WorstClips":
         """The worst of all ranks."""
         worst = cls(ranks[0].count)
-        for rank, own in enumerate(ranks):
-            for key, clip in own.clips.items():
-                worst._keep(f"{rank}{key}" if key.startswith("#") else key, clip)
+        for rank, of_rank in enumerate(ranks):
+            for name, clip in of_rank.clips.items():
+                worst._keep(name if clip.has_id else f"{name} of rank {rank}", clip)  # Each rank counts from 0.
         return worst
 
     def add(
-        self, pending: PendingScores, step: Mapping[str, Any], ids: ledger.Ids, rates: Sequence[int], stems: epoch.Stems
+        self, jobs: Sequence[Job], step: Mapping[str, Any], ids: ledger.Ids, sample_rates: Sequence[int], stems: Stems
     ) -> None:
-        """Look at a batch, which means waiting for its first metric."""
-        output, _, scores, *_ = next(iter(pending.each_system(pending.measures[:1])[0].values()))
-        clips = len(scores.value) if scores.value.ndim else 1
-        names = ledger.names_of(ids, tuple(scores.value.shape), self.seen, 1)
-        value, skipped = (field.cpu().reshape(clips, field.numel() // max(clips, 1)) for field in scores)
-        means = (value.masked_fill(skipped, 0).sum(1) / (~skipped).sum(1)).tolist()
-        self.seen += clips
-        for index in (index for index in range(clips) if not skipped[index].all()):
-            badness = math.inf if math.isnan(means[index]) else -means[index] if output.maximize else means[index]
-            name = names[index * len(names) // clips]
-            if len(self.clips) < self.count or badness > min(clip.badness for clip in self.clips.values()):
-                audio = _audio(pending, step, index if scores.value.ndim else None, clips, stems)
-                caption = f"{name}: {output.heading} {means[index] * (100 if output.summary == 'pooled' else 1):.3f}"
-                self._keep(
-                    f"{'#' if ids is None else ':'}{name}", _Clip(badness, caption, rates[index % len(rates)], audio)
-                )
+        """Keep any clips of a batch that are among the worst. This waits for the first metric, which ranks them."""
+        columns, _ = scoring.collect(jobs, jobs[0].measures[:1])
+        first_column = next(iter(columns.values()))
+        output, scores = first_column.output, first_column.scores
+
+        is_batch = scores.value.ndim > 0
+        clips = len(scores.value) if is_batch else 1
+        names = clip_names(ids, range(self.clips_seen, self.clips_seen + clips))
+        self.clips_seen += clips
+        items_per_clip = math.prod(scores.value.shape[1:])
+        values = scores.value.cpu().reshape(clips, items_per_clip)
+        skipped = scores.skipped.cpu().reshape(clips, items_per_clip)
+        means = (values.masked_fill(skipped, 0).sum(1) / (~skipped).sum(1)).tolist()
+
+        for clip, mean in enumerate(means):
+            if skipped[clip].all():
+                continue
+            badness = _badness(mean, output.maximize)
+            if len(self.clips) == self.count and badness <= min(kept.badness for kept in self.clips.values()):
+                continue
+            name = names[clip * len(names) // clips]  # If the ids cover several axes, take the clip's first.
+            caption = f"{name}: {output.heading} {mean * output.scale:.3f}"
+            sample_rate = sample_rates[clip % len(sample_rates)]
+            audio = _audio_of_clip(jobs, step, clip if is_batch else None, clips, stems)
+            self._keep(name, _KeptClip(badness, caption, sample_rate, audio, has_id=ids is not None))
 
     def send(self, loggers: Sequence[Any], prefix: str, step: int) -> None:
-        """Log them as `<prefix>/worst_<place>/<role>`."""
-        able = [x for x in loggers if hasattr(x, "log_audio") or hasattr(x.experiment, "add_audio")]
+        """Log each signal of each clip as `<prefix>/worst_<place>/<signal>`."""
+        able = [logger for logger in loggers if hasattr(logger, "log_audio") or hasattr(logger.experiment, "add_audio")]
         if not able:
             warn("log_worst needs a TensorBoardLogger or a WandbLogger, and the trainer has neither.")
         for logger in able:
             for place, clip in enumerate(self.clips.values(), 1):
-                tag, peak = f"{prefix}/worst_{place}", max(1, *(abs(x).max(initial=0) for x in clip.audio.values()))
-                if not hasattr(logger, "log_audio"):
-                    logger.experiment.add_text(tag, f"    {clip.caption!r}", step)  # As code, which Markdown leaves.
-                for role, samples in clip.audio.items():
-                    if hasattr(logger, "log_audio"):
-                        logger.log_audio(
-                            f"{tag}/{role}", [samples / peak], step, sample_rate=[clip.rate], caption=[clip.caption]
-                        )
-                    else:
-                        logger.experiment.add_audio(f"{tag}/{role}", samples / peak, step, clip.rate)
+                _send_clip(logger, clip, f"{prefix}/worst_{place}", step)
 
-    def _keep(self, key: str, clip: _Clip) -> None:
-        ranked = sorted(({key: clip} | self.clips).items(), key=lambda entry: -entry[1].badness)
-        self.clips = dict(ranked[: self.count])
+    def _keep(self, name: str, clip: _KeptClip) -> None:
+        candidates = {name: clip} | self.clips  # A name that is here already keeps its first clip.
+        worst_first = sorted(candidates, key=lambda name: -candidates[name].badness)
+        self.clips = {name: candidates[name] for name in worst_first[: self.count]}
 
 
-def _audio(
-    pending: PendingScores, step: Mapping[str, Any], index: int | None, clips: int, stems: epoch.Stems
+def _badness(score: float, maximize: bool | None) -> float:
+    if math.isnan(score):
+        return math.inf
+    return -score if maximize else score
+
+
+def _send_clip(logger: Any, clip: _KeptClip, tag: str, step: int) -> None:
+    peak = max(1, *(abs(samples).max(initial=0) for samples in clip.audio.values()))  # One gain for all its signals.
+    if hasattr(logger, "log_audio"):  # Weights & Biases.
+        for name, samples in clip.audio.items():
+            logger.log_audio(
+                f"{tag}/{name}", [samples / peak], step, sample_rate=[clip.sample_rate], caption=[clip.caption]
+            )
+    else:  # TensorBoard. It reads text as Markdown, which leaves an indented line as it is.
+        logger.experiment.add_text(tag, f"    {clip.caption!r}", step)
+        for name, samples in clip.audio.items():
+            logger.experiment.add_audio(f"{tag}/{name}", samples / peak, step, clip.sample_rate)
+
+
+def _audio_of_clip(
+    jobs: Sequence[Job], step: Mapping[str, Any], clip: int | None, clips: int, stems: Stems
 ) -> dict[str, np.ndarray]:
-    """One clip's signals without their padding. Sources are kept apart, and channels are mixed."""
+    """One clip's signals in mono, with stems and matched sources apart. `clip` is None if there is no batch axis."""
+    is_matched = jobs[0].permutation is not None
+    has_sources = is_matched or jobs[0].stems
     audio: dict[str, np.ndarray] = {}
-    lengths, steps = step.get("lengths"), pending.steps
-    for role in (role for role in _ROLES if step.get(role) is not None):
-        signal = step[role]
-        clip = as_signal(signal if index is None or np.ndim(signal[0]) == 0 else signal[index % len(signal)], role)
-        own = lengths[role != "estimate"] if is_length_pair(lengths, (clips,)) else lengths  # type: ignore[index]
-        if own is not None:
-            shape = (clips, *np.shape(own)[1:])
-            counts = as_lengths(own, shape, 2**62, torch.device("cpu"))
-            clip = clip[..., : int(counts.reshape(clips, -1)[index or 0].max())]  # type: ignore[union-attr]
-        apart = (steps.permute or steps.stems) and role != "mixture" and clip.ndim > 1
-        samples = pad(clip.detach().float().cpu().nan_to_num(0, 0, 0), (0, int(not clip.shape[-1])))
-        sources = samples.reshape(len(clip) if apart else 1, -1, samples.shape[-1]).mean(1)
-        if apart and role == "estimate" and steps.permute:
-            sources = sources[_order(pending, index or 0)]
+    for role in ("estimate", "reference", "mixture"):
+        if step.get(role) is None:
+            continue
+        samples = _unpadded(step, role, clip, clips)
+        if not has_sources or role == "mixture" or samples.ndim == 1:
+            audio[role] = samples.reshape(-1, samples.shape[-1]).mean(0).numpy()
+            continue
+        sources = samples.reshape(len(samples), -1, samples.shape[-1]).mean(1)
+        if role == "estimate" and is_matched:
+            sources = sources[_permutation_of(jobs, clip or 0)]
         names = stems if isinstance(stems, list) else range(1, len(sources) + 1)
-        audio |= {f"{role}_{name}" if apart else role: x for name, x in zip(names, sources.numpy(), strict=False)}
+        for name, source in zip(names, sources.numpy(), strict=False):
+            audio[f"{role}_{name}"] = source
     return audio
 
 
-def _order(pending: PendingScores, index: int) -> list[int]:
-    """The estimate that each of a clip's references was matched with."""
-    orders: Any = pending.systems[0][0].lineup.permutation
-    return orders.reshape(-1, orders.shape[-1])[index].tolist()
+def _unpadded(step: Mapping[str, Any], role: str, clip: int | None, clips: int) -> Tensor:
+    """One clip of a step's signal on the CPU, without its padding, without NaN, and with at least one sample."""
+    signal = step[role]
+    has_batch_axis = clip is not None and np.ndim(signal[0]) > 0
+    samples = as_signal(signal[(clip or 0) % len(signal)] if has_batch_axis else signal, role)  # An axis may broadcast.
+
+    lengths = step.get("lengths")
+    if is_length_pair(lengths, (clips,)):
+        lengths = lengths[0] if role == "estimate" else lengths[1]
+    if lengths is not None:
+        shape = (clips, *np.shape(lengths)[1:])
+        of_all_clips: Any = as_lengths(lengths, shape, 2**62, torch.device("cpu"))
+        samples = samples[..., : int(of_all_clips.reshape(clips, -1)[clip or 0].max())]
+
+    if samples.shape[-1] == 0:
+        samples = samples.new_zeros(*samples.shape[:-1], 1)
+    return samples.detach().float().cpu().nan_to_num(0, 0, 0)
+
+
+def _permutation_of(jobs: Sequence[Job], clip: int) -> list[int]:
+    """The estimate that was matched with each of a clip's references."""
+    job = next(job for job in jobs if not job.clips or clip in job.clips)  # Each sample rate has its own job.
+    permutations: Any = job.permutation
+    index = job.clips.index(clip) if job.clips else clip
+    return permutations.reshape(-1, permutations.shape[-1])[index].tolist()

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ..convention import Lengths, Signal
-from ..custom import Foreign
+from ..custom import CustomMetric
 from ..errors import InputError, warn
 from ..functional.permutation import Criterion
 from ..kernels.internals import at_trace_time
@@ -46,7 +46,7 @@ class Loss(nn.Module):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         """The loss of each item, and which items are left out."""
-        return Foreign(self.each, type(self).__name__).scores(estimate, reference, lengths)
+        return CustomMetric(self.each, type(self).__name__).scores(estimate, reference, lengths)
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         """The same for each term."""

@@ -5,6 +5,7 @@ import math
 from torch import Tensor
 
 from ..convention import Lengths, Signal, as_batch, positive_int
+from ..formulas import scores_of
 from ..functional.bss import MAX_UNKNOWNS, sdr
 from ..functional.frames import grid_for
 from ..functional.intelligibility import as_stoi_rate, estoi, least_samples, stoi
@@ -14,7 +15,7 @@ from ..functional.silence import as_level, pes, smooth_eps
 from ..functional.waveform import l1, mse
 from ..kernels.interface import Ratio
 from ..primitives.numerics import soft_cap
-from ..scores import Reduction, Scores, detailed
+from ..scores import Reduction, Scores
 from .base import Loss
 
 
@@ -73,7 +74,7 @@ class L1Loss(Loss):
         super().__init__(reduction)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return detailed(l1)(estimate, reference, lengths=lengths)
+        return scores_of(l1, estimate, reference, lengths=lengths)
 
 
 class MSELoss(Loss):
@@ -83,7 +84,7 @@ class MSELoss(Loss):
         super().__init__(reduction)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return detailed(mse)(estimate, reference, lengths=lengths)
+        return scores_of(mse, estimate, reference, lengths=lengths)
 
 
 class SASDRLoss(Loss):
@@ -124,7 +125,8 @@ class SegmentalSNRLoss(Loss):
         self.skip_silence, self.max_db = skip_silence, _checked_cap(max_db)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        scores = detailed(segmental_snr)(
+        scores = scores_of(
+            segmental_snr,
             estimate,
             reference,
             lengths=lengths,
@@ -144,7 +146,7 @@ class SDRLoss(Loss):
         self.max_db = _checked_cap(max_db)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        scores = detailed(sdr)(estimate, reference, lengths=lengths, filter_length=self.filter_length)
+        scores = scores_of(sdr, estimate, reference, lengths=lengths, filter_length=self.filter_length)
         return _negated(scores, self.max_db)
 
 
@@ -158,7 +160,7 @@ class STOILoss(_IntelligibilityLoss):
     """1 minus STOI: the metric itself, not an approximation."""
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        value, skipped = detailed(stoi)(estimate, reference, self.sample_rate, lengths=lengths)
+        value, skipped = scores_of(stoi, estimate, reference, self.sample_rate, lengths=lengths)
         return self._unless_too_short(Scores(1 - value, skipped), estimate, least_samples(self.sample_rate))
 
 
@@ -166,7 +168,7 @@ class ESTOILoss(_IntelligibilityLoss):
     """1 minus ESTOI."""
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        value, skipped = detailed(estoi)(estimate, reference, self.sample_rate, lengths=lengths)
+        value, skipped = scores_of(estoi, estimate, reference, self.sample_rate, lengths=lengths)
         return self._unless_too_short(Scores(1 - value, skipped), estimate, least_samples(self.sample_rate))
 
 
@@ -187,7 +189,8 @@ class PESLoss(Loss):
         self.silence_db = None if silence_db is None else as_level(silence_db, "silence_db")
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        scores = detailed(pes)(
+        scores = scores_of(
+            pes,
             estimate,
             reference,
             lengths=lengths,

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..catalog import entry_of
+from ..catalog.selection import built_in_entries
+from ..catalog.signatures import is_function, name_of
 from ..convention import Lengths, PairLengths, Signal, as_sample_rate
-from ..custom import ForeignLoss
+from ..custom import CustomLoss
 from ..errors import InputError
+from ..formulas import has_formula
 from ..functional.delay import align
 from ..functional.permutation import Criterion, arranged, best_order, best_scores, criterion_of, least_loss
 from ..functional.remixing import remixed
-from ..measures import name_of
-from ..scores import Reduction, Scores, is_metric
+from ..scores import Reduction, Scores
 from .base import Loss
 
 
@@ -24,10 +25,10 @@ class _Function(Loss):
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         super().__init__()
-        own = is_metric(getattr(function, "func", function))
+        own = has_formula(getattr(function, "func", function))
         self._name = name_of(function)
-        self._with_channels = None if own else ForeignLoss(function, axes=1)
-        self._criterion = criterion_of(function, False, {}) if own else Criterion(ForeignLoss(function).scores, False)
+        self._with_channels = None if own else CustomLoss(function, axes=1)
+        self._criterion = criterion_of(function, False, {}) if own else Criterion(CustomLoss(function).scores, False)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         return self._criterion.measure(estimate, reference, lengths)  # type: ignore[arg-type]
@@ -219,13 +220,9 @@ class AlignedLoss(Wrapper):
 def _as_loss(loss: Callable[..., Tensor], wrapper: str) -> Loss:
     if isinstance(loss, Loss):
         return loss
-    entry = entry_of(getattr(loss, "func", loss))  # Minimising a metric that is better high would make it worse.
-    if (
-        not callable(loss)
-        or isinstance(loss, type)
-        or hasattr(loss, "add_state")
-        or (entry and entry.outputs[0].maximize)
-    ):
+    entries = built_in_entries(getattr(loss, "func", loss))
+    higher_is_better = bool(entries) and entries[0].outputs[0].maximize  # Minimising such a metric would make it worse.
+    if not is_function(loss) or higher_is_better:
         raise InputError(
             f"{wrapper} wraps a loss such as SISDRLoss(), not {loss!r}. For a metric, use pit() or align()."
         )

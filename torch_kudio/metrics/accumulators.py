@@ -10,7 +10,7 @@ from ..functional.bss import MAX_UNKNOWNS
 from ..functional.frames import grid_for
 from ..functional.intelligibility import as_stoi_rate
 from ..functional.silence import as_level
-from ..scoring import try_out
+from ..scoring.runnable import try_out
 from .base import Accumulator, MetricOptions
 
 
@@ -191,7 +191,7 @@ class PESQ(Accumulator):
         worker_count(workers)
         super().__init__({"sample_rate": sample_rate, "mode": mode, "scale": scale}, improvement, permute, kwargs)
         self._workers = workers
-        try_out([self._measure()], sample_rate)
+        try_out([self._measure], sample_rate)
 
 
 def _framing(length: int, hop: int | None, silence_db: float | None, partial_frame: bool) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -15,12 +15,13 @@ from .. import scoring
 from ..catalog import CATALOG
 from ..convention import PairLengths
 from ..errors import InputError, require
-from ..inputs import Clips, Text
 from ..measures import Measure, Output
 from ..scores import Scores
-from ..steps import Steps
-from . import epoch, ledger
-from . import state as stored
+from ..scoring.columns import with_improvements
+from ..scoring.preparation import Clips, Text
+from . import ledger, state
+from .epoch import Epoch, Tally, announce, from_all_ranks, interleaved
+from .stems import Stems, split_by_stem
 
 
 class MetricOptions(TypedDict, total=False):
@@ -36,38 +37,70 @@ class MetricOptions(TypedDict, total=False):
     sync_on_compute: bool
 
 
+class _LastBatch(NamedTuple):
+    """What `update` leaves for the `forward` that has called it."""
+
+    scores: dict[Output, Scores | None]  # With their gradients.
+    records: Tensor
+
+
 class Accumulator(Metric):
-    """The base of the package's accumulators.
+    """The base of the accumulators: `torchmetrics.Metric`s that keep every item's score and give an epoch's mean.
 
-    Each takes its function's options, those of `torchmetrics.Metric`, and three more:
+    Call `update(estimate, reference)` with each batch of `(..., time)` signals, `compute()` for the mean as a scalar,
+    and `reset()` before the next epoch. Skipped items are left out of the mean, and a failed item makes it NaN.
+    `compute` warns of both, once between resets. Under DDP, `compute`, `counts` and `values` cover all ranks, so all
+    ranks must call them.
 
-    - `improvement=True` subtracts the score of the `mixture` given to `update`;
-    - `permute=True` first matches the sources on the second-last axis by SI-SDR, so all metrics agree on the match;
-    - `source_axis=-3` says that the sources have channels: `(..., sources, channels, time)`.
+    Build one of its subclasses. Each takes its function's options, those of `torchmetrics.Metric`, and these three.
 
-    Skipped items are left out of the mean, and a failed item makes it NaN. `compute` warns of both, once between
-    resets. Under DDP `compute`, `counts` and `values` cover all ranks, so all ranks must call them.
+    Args:
+        improvement: Subtract the score of the `mixture` that is given to `update`.
+        permute: First match the sources of `(..., sources, time)` by SI-SDR, so that all metrics agree on the match.
+        source_axis: -3 if the sources have channels, as in `(..., sources, channels, time)`.
+
+    Example:
+        >>> from torch_kudio import metrics, samples
+        >>> noisy, clean = samples.noisy_pair(clips=2, snr_db=10)
+        >>> gain = metrics.SNR(improvement=True)
+        >>> gain.update((noisy + clean) / 2, clean, mixture=noisy)
+        >>> print(f"{gain.compute():.1f} dB")
+        6.0 dB
     """
 
     is_differentiable: bool | None = True
     higher_is_better: bool | None = True
     full_state_update: bool | None = False
-    _name: ClassVar[str]  # The key in the catalog.
-    _announced = _announced_ids = False  # Since the last reset.
-    _repeated: Tensor | None = None  # Whether a batch has held an id twice.
+    _name: ClassVar[str]  # The metric's name in the catalog.
+
+    # These have their defaults here, because a pickle of an earlier release may lack them.
     _source_axis: int | None = None
     _workers: int | None = None
-    _stems: epoch.Stems = False
+    _stems: Stems = False
+    _announced = False  # Whether `compute` has warned of bad items since the last reset.
+    _announced_ids = False  # The same for ids that came twice.
+    _repeated: Tensor | None = None  # Whether a batch has held an id twice. It stays on the ids' device.
 
     def __init__(
-        self, options: dict[str, Any], improvement: bool, permute: bool, kwargs: MetricOptions, code: str = ""
+        self,
+        options: dict[str, Any],
+        improvement: bool,
+        permute: bool,
+        kwargs: MetricOptions,
+        code: str = "",
+        *,
+        measure: Measure | None = None,
     ) -> None:
+        """`options` are stored with the scores. `Score` also passes its `measure`, and that one's digest as `code`."""
         super().__init__(**{name: value for name, value in kwargs.items() if name != "source_axis"})
-        self._source_axis = kwargs.get("source_axis")
         self._options = options
-        self._improvement, self._permute = bool(improvement), bool(permute)
-        self._batch: list[tuple[list[Scores], Tensor]] | None = None  # What `update` hands to a `forward` under way.
-        # MetricCollection merges metrics whose state names and first values agree, so the name tells them apart.
+        self._measure = measure or self._measure_from_catalog()
+        self._improvement = bool(improvement)
+        self._permute = bool(permute)
+        self._source_axis = kwargs.get("source_axis")
+        self._batch: list[_LastBatch] | None = None  # A list only while `forward` runs.
+        # MetricCollection merges metrics whose states have the same names and first values. So the name of the state
+        # holds all that tells two accumulators apart.
         self._state = f"rows {ledger.FORMAT} of {type(self).__name__}({self.extra_repr()}){code}"
         self.add_state(self._state, default=[], dist_reduce_fx="cat")
 
@@ -86,37 +119,32 @@ class Accumulator(Metric):
         """Score a batch and keep the scores. A batch that is refused changes nothing.
 
         Args:
-            estimate: `(..., time)`.
-            reference: `(..., time)`.
-            lengths: samples that count, over the first leading axes.
-            mixture: the unprocessed signal, read only with `improvement=True`.
-            ids: an integer or string per clip, over the first leading axes. An id counts once, as first seen.
-            text: what is said in each clip, for a metric that takes it.
-            preds, target: torchmetrics' names for the estimate and the reference.
+            estimate: The signal to score, as `(..., time)`.
+            reference: The clean signal, as `(..., time)`.
+            lengths: The samples that count in each item of a padded batch.
+            mixture: The unprocessed signal. It is read only with `improvement=True`.
+            ids: An integer or string for each clip. An id that comes again is not counted again.
+            text: What is said in each clip, for WER and CER.
+            preds: torchmetrics' name for the estimate.
+            target: torchmetrics' name for the reference.
         """
-        if (estimate is None) == (preds is None) or not (reference is None or target is None):
+        one_estimate = (estimate is None) != (preds is None)
+        two_references = reference is not None and target is not None
+        if two_references or not one_estimate:
             raise InputError("Pass the estimate once, first or as preds=, and the reference second or as target=.")
-        # The growing state would make a compiled step compile again at every call.
-        add = torch.compiler.disable(self._add) if torch.compiler.is_compiling() else self._add
-        add(
-            preds if estimate is None else estimate,
-            target if reference is None else reference,
-            lengths,
-            mixture,
-            ids,
-            text,
-        )
+        estimate = preds if estimate is None else estimate
+        reference = target if reference is None else reference
+        _never_compiled(self._add)(estimate, reference, lengths, mixture, ids, text)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call `update`, and return the mean of this batch alone, with a gradient if the metric has one."""
-        step = torch.compiler.disable(self._step) if torch.compiler.is_compiling() else self._step
-        return step(*args, **kwargs)
+        return _never_compiled(self._step)(*args, **kwargs)
 
     def compute(self) -> Any:
         """The mean of all items since the last reset that were not skipped. NaN if there is none."""
-        tallies = self._tallies(ledger.joined(self._chunks))
-        self._announce(tallies)
-        return self._summary(tallies, self._rows_device())
+        epoch = self._epoch(ledger.joined(self._chunks))
+        self._warn_once(epoch)
+        return _summary(epoch, self._state_device())
 
     def counts(self, column: str | None = None) -> dict[str, int]:
         """How many items since the last reset are `scored`, `skipped` and `failed`, by default in the first column."""
@@ -124,13 +152,15 @@ class Accumulator(Metric):
 
     def values(self, column: str | None = None) -> Tensor:
         """The score of each item since the last reset, flat and in the order seen; NaN if skipped or failed."""
-        return self._tally(column).scores.value.to(self._rows_device())
+        return self._tally(column).scores.value.to(self._state_device())
 
     def reset(self) -> None:
         """Forget all items."""
-        setattr(self, self._state, [])  # torchmetrics empties the list in place, under a wrapper that holds it.
+        setattr(self, self._state, [])  # torchmetrics would empty the list in place, though a wrapper may hold it.
         super().reset()
-        self._announced, self._announced_ids, self._repeated = False, False, None
+        self._announced = False
+        self._announced_ids = False
+        self._repeated = None
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot the mean, or the given results, with matplotlib. Returns the figure and the axes."""
@@ -142,7 +172,7 @@ class Accumulator(Metric):
         states = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         if self._state not in states:
             raise InputError(f"{self!r} can merge only a metric of the same class with the same options.")
-        self._keep(ledger.joined(list(states[self._state])).to(self._rows_device()))
+        self._keep(ledger.joined(list(states[self._state])).to(self._state_device()))
         self._update_count += 1
 
     def set_dtype(self, dst_type: str | torch.dtype) -> "Accumulator":
@@ -157,52 +187,27 @@ class Accumulator(Metric):
     ) -> dict[str, Any]:
         """Nothing, or after `persistent(True)` this rank's items in a form that every later release reads."""
         destination = super().state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
-        if destination.pop(prefix + self._state, None) is not None:
-            for key, entry in stored.write(self._settings(), self._chunks).items():
+        is_persistent = destination.pop(prefix + self._state, None) is not None
+        if is_persistent:
+            for key, entry in state.write(self._settings(), self._chunks).items():
                 destination[prefix + key] = entry
         return destination
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        entries = {key: state_dict.pop(prefix + key) for key in stored.KEYS if prefix + key in state_dict}
-        if entries:
-            rows = stored.read(entries, self._settings(), prefix)
-            self.reset()
-            if len(rows):
-                self._keep(rows.to(self.device))
-                self._update_count = 1
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Unpickle. Up to release 0.2, only `Score` held its measure, and called it `_entry`."""
+        super().__setstate__(attributes)
+        if "_measure" not in attributes:
+            self._measure = self.__dict__.pop("_entry", None) or self._measure_from_catalog()
 
-    @property
-    def _chunks(self) -> list[Tensor]:
-        chunks: list[Tensor] = getattr(self, self._state)
-        return chunks
+    # Scoring a batch.
 
-    def _settings(self) -> dict[str, Any]:
-        """All that decides the scores."""
-        axis = {} if self._source_axis is None else {"source_axis": self._source_axis}
-        return {
-            "metric": self._name,
-            **self._options,
-            "improvement": self._improvement,
-            "permute": self._permute,
-            **axis,
-        }
-
-    def _measure(self) -> Measure:
+    def _measure_from_catalog(self) -> Measure:
         options = {name: value for name, value in self._options.items() if name != "sample_rate"}
         return replace(CATALOG[self._name], options=options)
 
-    def _outputs(self) -> dict[Output, int]:
-        """Its columns so far, with the tags of their rows."""
-        return {CATALOG[self._name].outputs[0]: 0}
-
-    def _register(self, outputs: Sequence[Output]) -> list[int]:
-        """The tags of a batch's columns."""
-        return [0]
-
     def _add(
         self,
-        estimate: Any,
+        estimate: Clips,
         reference: Clips | None,
         lengths: PairLengths,
         mixture: Clips | None,
@@ -211,121 +216,188 @@ class Accumulator(Metric):
     ) -> None:
         if self._improvement and mixture is None:
             raise InputError(f"{type(self).__name__}(improvement=True) needs the unprocessed signal: pass mixture=.")
-        measure, steps = self._measure(), Steps(False, None, self._permute, self._source_axis, bool(self._stems))
-        if isinstance(lengths, tuple) and not (measure.whole or self._name == "score"):  # An entry for each clip.
-            lengths = [entry.tolist() if isinstance(entry, Tensor) else entry for entry in lengths]  # type: ignore[misc]
-        rate, mixture = self._options.get("sample_rate"), mixture if self._improvement else None
-        pending = scoring.begin(
+        jobs = scoring.start(
             estimate,
             reference,
-            rate,
-            [measure],
-            steps,
-            lengths=lengths,
-            mixture=mixture,
+            self._options.get("sample_rate"),
+            [self._measure],
+            lengths=self._as_lengths(lengths),
+            mixture=mixture if self._improvement else None,
             text=text,
+            permute=self._permute,
+            source_axis=self._source_axis,
+            stems=bool(self._stems),
             workers=self._workers,
         )
-        columns = pending.result()
-        if self._improvement:
-            columns = {name: c for name, c in columns.items() if not (c.output.summarised and f"{name}_i" in columns)}
-        kept = epoch.entries(columns, self._stems if pending.steps.stems else None)
-        rows = torch.cat([*epoch.rows_of(kept, ids, self._register(list(kept))).values()])
-        self._keep(rows.cpu() if self.compute_on_cpu else rows)
-        if isinstance(ids, Tensor) and ids.numel() > 1:
-            repeated = (ids.flatten().sort().values.diff() == 0).any()
-            self._repeated = repeated if self._repeated is None else repeated | self._repeated.to(repeated.device)
-        if self._batch is not None:
-            means = [scores for output, scores in kept.items() if scores and output.summary == "mean"]
-            self._batch.append((means if len(kept) == 1 else [], rows))
+        columns = with_improvements(*scoring.collect(jobs))
+        if self._improvement:  # An improvement takes the place of its score.
+            for name, column in list(columns.items()):
+                if column.output.summarised and f"{name}_i" in columns:
+                    del columns[name]
 
-    def _keep(self, rows: Tensor) -> None:
-        setattr(self, self._state, ledger.appended(self._chunks, rows))
-        self._computed = None
+        scores = split_by_stem(columns, self._stems or jobs[0].stems)
+        by_tag = {self._tag_of(output): values for output, values in scores.items() if values is not None}
+        records = ledger.encode(by_tag, ids)
+        self._register(list(scores))
+        self._keep(records.cpu() if self.compute_on_cpu else records)
+        self._note_repeated_ids(ids)
+        if self._batch is not None:
+            self._batch.append(_LastBatch(scores, records))
+
+    def _as_lengths(self, lengths: PairLengths) -> PairLengths:
+        """An accumulator reads `lengths` as its function does. For most, a tuple holds an entry for each clip."""
+        if isinstance(lengths, tuple) and not self._measure.whole:
+            return [entry.tolist() if isinstance(entry, Tensor) else entry for entry in lengths]  # type: ignore[misc]
+        return lengths
+
+    def _note_repeated_ids(self, ids: ledger.Ids) -> None:
+        """torchmetrics' BootStrapper repeats clips within a batch, which their ids would undo."""
+        if not isinstance(ids, Tensor) or ids.numel() < 2:
+            return
+        repeated = (ids.flatten().sort().values.diff() == 0).any()
+        if self._repeated is not None:
+            repeated = repeated | self._repeated.to(repeated.device)
+        self._repeated = repeated
 
     def _step(self, *args: Any, **kwargs: Any) -> Any:
-        """torchmetrics resets the state to score a batch alone, and loses it if `update` raises. This does not."""
+        """torchmetrics' `forward` resets the state to score a batch alone, and loses it if `update` raises."""
         if self._is_synced:
             raise TorchMetricsUserError("Call unsync() before scoring another batch.")
-        batch: list[tuple[list[Scores], Tensor]] = []
-        self._batch, self._enable_grad = batch, torch.is_grad_enabled()
+        batches: list[_LastBatch] = []
+        self._batch = batches
+        self._enable_grad = torch.is_grad_enabled()
         try:
             self.update(*args, **kwargs)
         finally:
-            self._batch, self._enable_grad = None, False
-        means, rows = batch[-1]
+            self._batch = None
+            self._enable_grad = False
+
+        scores_by_output, records = batches[-1]
+        (output, scores), *other_outputs = scores_by_output.items()
         if self.dist_sync_on_step and self.distributed_available_fn():
-            result = self._summary(
-                self._tallies(self._gathered(rows, self.dist_sync_fn, self.process_group)), rows.device
-            )
-        elif means:
-            result = torch.where(means[0].skipped.all(), math.nan, means[0].reduce("mean"))
+            of_all_ranks = self._gathered(records, self.dist_sync_fn, self.process_group)
+            result = _summary(self._epoch(of_all_ranks), records.device)
+        elif scores is not None and output.summary == "mean" and not other_outputs:
+            # The usual case keeps its gradient, and does not wait for the device.
+            result = torch.where(scores.skipped.all(), math.nan, scores.reduce("mean"))
         else:
-            result = self._summary(self._tallies(rows.cpu()), rows.device)
+            result = _summary(self._epoch(records.cpu()), records.device)
         self._forward_cache = result.detach() if isinstance(result, Tensor) else None  # type: ignore[assignment]
         return result
 
-    def _tallies(self, rows: Tensor) -> dict[str, ledger.Tally]:
-        tags = {output.name: tag for output, tag in self._outputs().items() if output.summary != "average"}
-        return {name: ledger.tally([ledger.tagged(rows, tag)]) for name, tag in tags.items()}
+    # The outputs. Here there is one, and `Score` overrides these three for any number.
 
-    def _summary(self, tallies: dict[str, ledger.Tally], device: torch.device) -> Any:
-        """One number, or a dict of them if it has several."""
-        results = {name: value.to(device) for name, value in epoch.summaries([*self._outputs()], tallies).items()}
-        return results if len(results) > 1 else results.popitem()[1]
+    def _outputs(self) -> list[Output]:
+        return [self._measure.outputs[0]]
 
-    def _tally(self, column: str | None) -> ledger.Tally:
-        sync = self.sync_on_compute and not self._is_synced
-        with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=sync, should_unsync=sync):
-            tallies = self._tallies(ledger.joined(self._chunks))
-            first = next(output.name for output in self._outputs() if output.summarised and output.name in tallies)
-        if (column or first) not in tallies:
-            raise InputError(f"{type(self).__name__} has no column {column!r}. It has {', '.join(tallies)}.")
-        return tallies[column or first]
+    def _tag_of(self, output: Output) -> int:
+        return 0
 
-    def _rows_device(self) -> torch.device:
+    def _register(self, outputs: Sequence[Output]) -> None:
+        """Take note of a batch's outputs."""
+
+    # The state, which is a list of chunks of the ledger's records.
+
+    @property
+    def _chunks(self) -> list[Tensor]:
+        chunks: list[Tensor] = getattr(self, self._state)
+        return chunks
+
+    def _keep(self, records: Tensor) -> None:
+        setattr(self, self._state, ledger.appended(self._chunks, records))
+        self._computed = None
+
+    def _state_device(self) -> torch.device:
         return self._chunks[-1].device if self._chunks else self.device
 
-    def _announce(self, tallies: dict[str, ledger.Tally]) -> None:
-        tally = max(tallies.values(), key=lambda own: (own.scores.failed.sum(), own.scores.skipped.sum()))
-        rank, ranks, group = 0, 1, self.process_group
+    def _settings(self) -> dict[str, Any]:
+        """All that decides the scores."""
+        settings = {"metric": self._name, **self._options, "improvement": self._improvement, "permute": self._permute}
+        if self._source_axis is not None:
+            settings["source_axis"] = self._source_axis
+        return settings
+
+    # Reading the epoch.
+
+    def _epoch(self, records: Tensor) -> Epoch:
+        return Epoch({output: self._tag_of(output) for output in self._outputs()}, records)
+
+    def _tally(self, column: str | None) -> Tally:
+        sync = self.sync_on_compute and not self._is_synced
+        with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=sync, should_unsync=sync):
+            epoch = self._epoch(ledger.joined(self._chunks))
+        if not column:
+            column = next(output.name for output in epoch.outputs if output.summarised and output.name in epoch.tallies)
+        if column not in epoch.tallies:
+            raise InputError(f"{type(self).__name__} has no column {column!r}. It has {', '.join(epoch.tallies)}.")
+        return epoch.tallies[column]
+
+    def _warn_once(self, epoch: Epoch) -> None:
+        """Warn of bad items, and of ids that came twice, each once between resets and only on the first rank."""
+        rank, ranks = 0, 1
         if self._is_synced and torch.distributed.is_initialized():
-            rank, ranks = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
+            rank = torch.distributed.get_rank(self.process_group)
+            ranks = torch.distributed.get_world_size(self.process_group)
+        worst = max(epoch.tallies.values(), key=lambda tally: (tally.scores.failed.sum(), tally.scores.skipped.sum()))
+
         clauses = []
-        if not self._announced and (trouble := tally.trouble()):
+        if not self._announced and worst.bad_items():
             self._announced = True
-            clauses.append(trouble)
-        if not self._announced_ids and (reused := tally.reused_ids(ranks)):
+            clauses.append(worst.bad_items())
+        if not self._announced_ids and worst.reused_ids(ranks):
             self._announced_ids = True
-            clauses.append(f"{reused} (call reset() between epochs, and give each clip its own id)")
+            clauses.append(f"{worst.reused_ids(ranks)} (call reset() between epochs, and give each clip its own id)")
         if not self._announced_ids and self._repeated is not None and self._repeated:
             self._announced_ids = True
             clauses.append("a batch held an id twice, which counts once (under BootStrapper, leave ids out)")
         if clauses and rank == 0:
-            ledger.announce(f"{type(self).__name__}: {'; '.join(clauses)}.")
+            announce(f"{type(self).__name__}: {'; '.join(clauses)}.")
 
-    def _gathered(self, rows: Tensor, gather: Callable[..., Any] | None, group: Any) -> Tensor:
+    def _gathered(self, records: Tensor, gather: Callable[..., Any] | None, group: Any) -> Tensor:
+        """The records of all ranks. `gather` is the user's `dist_sync_fn`, if there is one."""
         if gather is None or gather is gather_all_tensors:
-            ranks = ledger.from_all_ranks(rows.cpu(), group)
-        else:
-            ranks = gather(rows.to(self.device), group=group)
-        return torch.cat(
-            [ledger.interleaved([ledger.tagged(own, tag) for own in ranks]) for tag in ledger.tags_in(ranks)]
-        )
+            return interleaved(from_all_ranks(records.cpu(), group))
+        return interleaved(gather(records.to(self.device), group=group))
+
+    # Where torch's and torchmetrics' own machinery would lose or damage the state.
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        entries = {key: state_dict.pop(prefix + key) for key in state.KEYS if prefix + key in state_dict}
+        if entries:
+            records = state.read(entries, self._settings(), prefix)
+            self.reset()
+            if len(records):
+                self._keep(records.to(self.device))
+                self._update_count = 1
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _sync_dist(self, dist_sync_fn: Callable[..., Any] = gather_all_tensors, process_group: Any = None) -> None:
         """torchmetrics sends floats for an empty list, which aborts gloo when another rank sends integers."""
-        rows = self._gathered(ledger.joined(self._chunks), dist_sync_fn, process_group or self.process_group)
-        setattr(self, self._state, [rows.to(self._rows_device())])
+        records = self._gathered(ledger.joined(self._chunks), dist_sync_fn, process_group or self.process_group)
+        setattr(self, self._state, [records.to(self._state_device())])
 
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> "Accumulator":
         """Follow a parent module to its device, but not to its dtype."""
-        chunks, computed, step = self._chunks, self._computed, self._forward_cache
+        chunks = self._chunks
+        computed = self._computed
+        last_step = self._forward_cache
         self._computed = self._forward_cache = None
         super()._apply(fn, exclude_state=[*exclude_state, self._state])
         if not self.compute_on_cpu:
             setattr(self, self._state, [chunk.to(self.device) for chunk in chunks])
         if isinstance(computed, Tensor):
             self._computed = computed.to(self.device)
-        self._forward_cache = None if step is None else step.to(self.device)
+        if last_step is not None:
+            self._forward_cache = last_step.to(self.device)
         return self
+
+
+def _never_compiled(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The growing state would make a compiled training step compile again at every call."""
+    return torch.compiler.disable(method) if torch.compiler.is_compiling() else method
+
+
+def _summary(epoch: Epoch, device: torch.device) -> Any:
+    """One number, or a dict of them if the metric has several columns."""
+    summaries = {name: value.to(device) for name, value in epoch.summaries().items()}
+    return summaries if len(summaries) > 1 else next(iter(summaries.values()))

@@ -1,88 +1,145 @@
-"""From the columns of batches to the numbers of an epoch, for accumulators and the callback alike."""
+"""The scores of many batches and ranks, with each id once. Accumulators and the callback both read theirs from here."""
 
-import math
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..aggregation import aggregate
-from ..errors import InputError
+from ..errors import KudioWarning
 from ..measures import Output
 from ..scores import Scores
-from ..scoring import Column
-from .ledger import Ids, Tally, blank_rows, filled
-
-Stems = bool | Sequence[str]
+from . import ledger
 
 
-def as_stems(stems: Stems) -> bool | list[str]:
-    """The option `stems`, checked: whether the signals are stems, or their names."""
-    if isinstance(stems, bool):
-        return stems
-    if (
-        isinstance(stems, str)
-        or not all(isinstance(name, str) for name in stems)
-        or not 0 < len(set(stems)) == len(stems)
-    ):
-        raise InputError(f"stems must be True or a list of different names, not {stems!r}.")
-    return list(stems)
+class Tally(NamedTuple):
+    """One output's items over an epoch, on the CPU and in the order seen."""
+
+    scores: Scores
+    conflicts: int  # How many clips were dropped as repeats, although their id had first come with another score.
+
+    @classmethod
+    def of(cls, records: Tensor) -> "Tally":
+        """Read one output's records. Of those that share an id and a position, only the first is kept."""
+        table = records.numpy()
+        values = ledger.decode_values(table)
+        first = _first_with_same_id(table)
+        is_first = first == np.arange(len(table))
+        scores = Scores(torch.from_numpy(values[is_first]), torch.from_numpy(table[is_first, ledger.SKIPPED] != 0))
+
+        differs_from_first = ~np.isclose(values, values[first], atol=1e-3, equal_nan=True)
+        clip_numbers = (table[:, ledger.POSITION] == 0).cumsum()
+        return cls(scores, conflicts=len(np.unique(clip_numbers[differs_from_first])))
+
+    def counts(self) -> dict[str, int]:
+        """How many items were scored, were skipped and have failed."""
+        skipped = int(self.scores.skipped.sum())
+        failed = int(self.scores.failed.sum())
+        return {"scored": len(self.scores.value) - skipped - failed, "skipped": skipped, "failed": failed}
+
+    def bad_items(self) -> str:
+        """What a warning should say about skipped and failed items. It is empty if there are none."""
+        counts = self.counts()
+        total = len(self.scores.value)
+        clauses = []
+        if counts["skipped"]:
+            clauses.append(
+                f"{counts['skipped']} of {total} items skipped and left out of the mean, in which each source or "
+                "channel counts once (a silent or too short reference, or nothing to measure)"
+            )
+        if counts["failed"]:
+            clauses.append(
+                f"{counts['failed']} of {total} items failed, so the mean is NaN (NaN or inf in a signal, or a scorer "
+                "that crashed)"
+            )
+        return "; ".join(clauses)
+
+    def reused_ids(self, ranks: int) -> str:
+        """The same about conflicts. It is empty unless there are more than `DistributedSampler`'s repeats explain."""
+        if self.conflicts < ranks:
+            return ""
+        return f"{self.conflicts} clips were dropped, as their ids had come before with other scores"
 
 
-def stem_names(stems: Stems, count: int) -> list[str]:
-    """The names of so many stems: those given, or their numbers."""
-    if isinstance(stems, bool):
-        return [str(index) for index in range(count)]
-    if len(stems) != count:
-        raise InputError(f"stems names {len(stems)} stems, but (..., stems, channels, time) holds {count}.")
-    return list(stems)
+class Epoch:
+    """The items of some outputs, read from their records. `tags` gives the tag of each output's records."""
+
+    def __init__(self, tags: Mapping[Output, int], records: Tensor) -> None:
+        self.outputs = list(tags)
+        records_by_tag = ledger.by_tag(records)
+        self.tallies = {
+            output.name: Tally.of(records_by_tag.get(tag, records[:0]))
+            for output, tag in tags.items()
+            if output.summary != "average"  # An average of stems has no items of its own.
+        }
+
+    def summaries(self) -> dict[str, Tensor]:
+        """Each output's mean, median or pooled rate over the items that were not skipped. It is NaN if there are none.
+
+        A summary is computed in float64, and returned in the dtype of its scores.
+        """
+        counted = {name: tally.scores.value[~tally.scores.skipped].numpy() for name, tally in self.tallies.items()}
+        by_name = {output.name: output for output in self.outputs}
+        # A user's function that returns a dict was never called on a batch of empty clips. That batch left an output
+        # without a key, which is not reported once the real keys are known.
+        with_keys = {
+            output.name.removesuffix(f"_{output.key}")
+            for output in self.outputs
+            if output.key and output.summary == "mean"
+        }
+
+        summaries = {}
+        for output in self.outputs:
+            is_placeholder = not output.key and output.name in with_keys and len(counted.get(output.name, ())) == 0
+            if is_placeholder or not output.summarised:
+                continue
+            if output.summary == "average":
+                of_stems = [by_name[stem].aggregate(counted) for stem in output.parts if len(counted[stem])]
+                value = output.aggregate({output.name: of_stems})
+                dtype = self.tallies[output.parts[0]].scores.value.dtype
+            else:
+                value = output.aggregate(counted)
+                dtype = self.tallies[output.name].scores.value.dtype
+            summaries[output.name] = torch.tensor(float(value), dtype=dtype, device="cpu")
+        return summaries
 
 
-def entries(columns: Mapping[str, Column], stems: Stems | None) -> dict[Output, Scores | None]:
-    """What an epoch keeps of a batch. Stems are kept apart as `<name>/<stem>`, and `<name>` is their average."""
-    kept: dict[Output, Scores | None] = {}
-    for output, _, scores, texts, axis in columns.values():
-        if texts is not None:
-            continue
-        if stems is None or axis is None:
-            kept[output] = scores
-            continue
-        if axis == -2:  # A stem's channels are averaged, and its counts added.
-            counted = (~scores.skipped).sum(-1)
-            total = scores.reduce("none").sum(-1) / (1 if output.summary == "count" else counted.clamp(min=1))
-            scores = Scores(total.masked_fill(counted == 0, math.nan), counted == 0)
-        names = stem_names(stems, scores.value.shape[-1])
-        if output.summarised:
-            kept[replace(output, summary="average", parts=tuple(f"{output.name}/{stem}" for stem in names))] = None
-        for index, stem in enumerate(names):
-            kept[output.renamed(lambda name: f"{name}/{stem}")] = Scores(*(field[..., index] for field in scores))  # noqa: B023
-    return kept
+def from_all_ranks(local: Any, group: Any = None) -> list[Any]:
+    """Each rank's `local`, whose tensors must be on the CPU. This works on every backend, whatever a rank holds."""
+    gathered = [None] * torch.distributed.get_world_size(group)
+    with torch.inference_mode(False):  # gloo writes its results from another thread, outside inference mode.
+        torch.distributed.all_gather_object(gathered, local, group)
+    return gathered
 
 
-def rows_of(kept: Mapping[Output, Scores | None], ids: Ids, tags: Sequence[int] = ()) -> dict[str, Tensor]:
-    """The ledger's rows of each output that has scores."""
-    blanks, rows = {}, {}
-    for (output, scores), tag in zip(kept.items(), tags or [0] * len(kept), strict=True):
-        if scores is not None:
-            if (shape := tuple(scores.value.shape)) not in blanks:
-                blanks[shape] = blank_rows(ids, shape, scores.value.device)
-            rows[output.name] = filled(blanks[shape], scores, tag)
-    return rows
+def interleaved(records_of_ranks: Sequence[Tensor]) -> Tensor:
+    """All ranks' records, taking a clip from each rank in turn. That undoes how `DistributedSampler` deals them out."""
+    if len(records_of_ranks) == 1:
+        return records_of_ranks[0].cpu()
+    tables_by_tag: dict[int, list[Tensor]] = {}
+    for records in records_of_ranks:
+        for tag, table in ledger.by_tag(records.cpu()).items():
+            tables_by_tag.setdefault(tag, []).append(table)
+
+    in_order = []
+    for tables in tables_by_tag.values():
+        turns = torch.cat([(table[:, ledger.POSITION] == 0).cumsum(0) for table in tables])
+        in_order.append(torch.cat(tables)[turns.argsort(stable=True)])
+    return ledger.joined(in_order)
 
 
-def summaries(outputs: Sequence[Output], tallies: Mapping[str, Tally]) -> dict[str, Tensor]:
-    """Each output's summary over the items that were not skipped, formed in float64. NaN if there is none."""
-    columns = {name: tally.scores.value[~tally.scores.skipped].numpy() for name, tally in tallies.items()}
-    results = {output.name: aggregate(output, columns) for output in outputs if output.name in columns}
-    for output in (output for output in outputs if output.summary == "average"):
-        stems = [results[part] for part in output.parts if len(columns[part])]
-        results[output.name] = aggregate(output, {output.name: stems})
+def announce(message: str) -> None:
+    """Warn even if an earlier epoch gave the same text, which `warnings.warn` would show only once."""
+    warnings.warn_explicit(message, KudioWarning, "torch_kudio.metrics", 0, module="torch_kudio.metrics")
 
-    def dtype(output: Output) -> torch.dtype:
-        return tallies[output.name if output.name in tallies else output.parts[0]].scores.value.dtype
 
-    # A function that returns a dict has a column without a key only for the batches in which it was never called.
-    keyed = {o.name.removesuffix(f"_{o.key}") for o in outputs if o.key and o.summary == "mean"}
-    shown = [o for o in outputs if o.summarised and (o.key or o.name not in keyed or len(columns.get(o.name, ())))]
-    return {o.name: torch.tensor(float(results[o.name]), dtype=dtype(o), device="cpu") for o in shown}
+def _first_with_same_id(table: np.ndarray) -> np.ndarray:
+    """For each record, the index of the first one with its id and position. One without an id is its own first."""
+    first = np.arange(len(table))
+    with_id = np.flatnonzero(table[:, ledger.ID_KIND] != ledger.NO_ID)
+    keys = table[with_id][:, [ledger.ID_KIND, ledger.ID, ledger.POSITION]]
+    _, first_of_each_key, key_of_each_record = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    first[with_id] = with_id[first_of_each_key[key_of_each_record.ravel()]]
+    return first

@@ -1,196 +1,138 @@
-"""An epoch's scores as rows of int64, one per item.
+"""Scores encoded as a table of int64, with one record for each item. This is an accumulator's state.
 
-Integers survive a parent module's `.to(torch.bfloat16)`, and one dtype lets a rank with no rows join a gather.
-Checkpoints hold these rows as they are (docs/lightning.md, "Stored state"), so a change to the columns or to the
-hash of an id needs a new `FORMAT`, and a reader for the old one.
+Integers survive a parent module's `.to(torch.bfloat16)`, and one dtype lets a rank with no items join a gather.
+Checkpoints hold the records as they are (docs/lightning.md, "Stored state"). So a change to the columns, or to the
+digest of an id, needs a new `FORMAT` and a reader for the old one.
 """
 
 import hashlib
 import math
 import os
-import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..convention import moved
-from ..errors import InputError, KudioWarning
+from ..errors import InputError
 from ..scores import Scores
 
 Ids: TypeAlias = Tensor | np.ndarray | Sequence[Any] | int | str | os.PathLike[str] | None
 
 FORMAT = 1
 COLUMNS = 6
-BITS, WIDTH, SKIPPED, ID_KIND, ID, POSITION = range(COLUMNS)
+BITS = 0  # The score's IEEE 754 bits.
+WIDTH_AND_TAG = 1  # The score's width, 32 or 64, plus 256 times the tag that says which output it belongs to.
+SKIPPED = 2
+ID_KIND = 3  # One of the three below.
+ID = 4  # The integer, or a digest of the text.
+POSITION = 5  # The item's place among those of its clip, such as its source or channel.
+
 NO_ID, INTEGER_ID, TEXT_ID = range(3)
-_WIDTHS = 256  # What WIDTH holds beyond this is a tag, which tells the outputs of one accumulator apart.
+_TAG_STEP = 256
 
 
-class Tally(NamedTuple):
-    """The items of an epoch on the CPU, each id once."""
-
-    scores: Scores
-    conflicts: int  # Clips that were dropped, though their id had first come with another score.
-
-    def counts(self) -> dict[str, int]:
-        """How many items were scored, were skipped and have failed."""
-        skipped, failed = int(self.scores.skipped.sum()), int(self.scores.failed.sum())
-        return {"scored": len(self.scores.value) - skipped - failed, "skipped": skipped, "failed": failed}
-
-    def trouble(self) -> str:
-        """A clause on the skipped and failed items, empty if there are none."""
-        counts, total = self.counts(), len(self.scores.value)
-        clauses = {
-            "skipped": "skipped and left out of the mean, in which each source or channel counts once (a silent or too "
-            "short reference, or nothing to measure)",
-            "failed": "failed, so the mean is NaN (NaN or inf in a signal, or a scorer that crashed)",
-        }
-        return "; ".join(f"{counts[kind]} of {total} items {text}" for kind, text in clauses.items() if counts[kind])
-
-    def reused_ids(self, ranks: int) -> str:
-        """A clause on the conflicts, empty unless they outnumber the clips that `DistributedSampler` may repeat."""
-        if self.conflicts < ranks:
-            return ""
-        return f"{self.conflicts} clips were dropped, as their ids had come before with other scores"
+def encode(scores_by_tag: Mapping[int, Scores], ids: Ids) -> Tensor:
+    """The records of one batch, on the scores' device. Nothing is read back from that device."""
+    blanks: dict[tuple[int, ...], Tensor] = {}  # Most outputs of a batch have one shape, and so the same ids.
+    tables = []
+    for tag, scores in scores_by_tag.items():
+        shape = tuple(scores.value.shape)
+        if shape not in blanks:
+            blanks[shape] = _records_without_scores(ids, shape, scores.value.device)
+        value = scores.value.detach().reshape(-1)
+        is_double = value.dtype == torch.float64
+        records = blanks[shape].clone()
+        records[:, BITS] = value.view(torch.int64 if is_double else torch.int32)
+        records[:, WIDTH_AND_TAG].fill_(tag * _TAG_STEP + (64 if is_double else 32))
+        records[:, SKIPPED] = scores.skipped.reshape(-1)
+        tables.append(records)
+    return torch.cat(tables)
 
 
-def blank_rows(ids: Ids, shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Rows that name the items of a batch with leading axes `shape`, and await their scores."""
-    rows = np.zeros((math.prod(shape), COLUMNS), np.int64)
-    if ids is None:
-        clips = shape[:1]
-    elif isinstance(ids, Tensor):
-        if ids.numel() and (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool):
-            raise InputError(f"ids must be integers or strings, not {ids.dtype}.")
-        clips = _covered_axes(tuple(ids.shape), shape)
-    else:
-        given = np.array(ids, dtype=object)
-        clips = _covered_axes(given.shape, shape)
-    per_clip = math.prod(shape[len(clips) :])
-    rows[:, POSITION] = np.tile(np.arange(per_clip), math.prod(clips))
-    if isinstance(ids, Tensor):
-        rows[:, ID_KIND] = INTEGER_ID
-    elif ids is not None:
-        keys = np.array([_key(entry) for entry in given.flat], np.int64).reshape(-1, 2)
-        rows[:, [ID_KIND, ID]] = keys.repeat(per_clip, axis=0)
-    placed = moved(torch.from_numpy(rows), device)
-    if isinstance(ids, Tensor):
-        column = moved(ids.reshape(-1, 1), device)
-        placed[:, ID] = column.expand(-1, per_clip).reshape(-1)
-    return placed
-
-
-def own_copy(ids: Ids) -> Ids:
-    """Ids that stay as they are if the caller reuses its own."""
-    return ids.clone() if isinstance(ids, Tensor) else None if ids is None else np.array(ids, dtype=object)
-
-
-def names_of(ids: Ids, shape: tuple[int, ...], first: int, step: int) -> list[str]:
-    """The ids of a batch as text or, without any, a number for each entry of its first axis."""
-    if ids is None:
-        return [str(first + step * index) for index in range(math.prod(shape[:1]))]
-    entries = ids.flatten().tolist() if isinstance(ids, Tensor) else np.array(ids, dtype=object).flat
-    return [os.fsdecode(x) if isinstance(x, (str, bytes, os.PathLike)) else str(int(x)) for x in entries]
-
-
-def filled(blank: Tensor, scores: Scores, tag: int = 0) -> Tensor:
-    """A copy of `blank_rows` that holds the scores. Nothing is read back from the device."""
-    value = scores.value.detach().reshape(-1)
-    double = value.dtype == torch.float64
-    rows = blank.clone()
-    rows[:, BITS] = value.view(torch.int64 if double else torch.int32)
-    rows[:, WIDTH].fill_(tag * _WIDTHS + (64 if double else 32))
-    rows[:, SKIPPED] = scores.skipped.reshape(-1)
-    return rows
-
-
-def appended(chunks: list[Tensor], rows: Tensor) -> list[Tensor]:
-    """A new list with `rows` at its end. Neither argument changes, since metrics in a collection share them.
-
-    Lightning walks a logged metric's list at every step, so chunks merge like the carries of a binary counter:
-    n steps leave about log n of them.
-    """
-    keep, size = len(chunks), len(rows)
-    while keep and len(chunks[keep - 1]) < 2 * size and chunks[keep - 1].device == rows.device:
-        keep -= 1
-        size += len(chunks[keep])
-    return [*chunks[:keep], rows if keep == len(chunks) else torch.cat([*chunks[keep:], rows])]
-
-
-def joined(chunks: Sequence[Tensor]) -> Tensor:
-    """All rows as one tensor on the CPU."""
-    return torch.cat([torch.empty(0, COLUMNS, dtype=torch.int64, device="cpu"), *(chunk.cpu() for chunk in chunks)])
-
-
-def interleaved(ranks: Sequence[Tensor]) -> Tensor:
-    """The rows of all ranks, a clip from each in turn, which undoes how `DistributedSampler` deals them out."""
-    turn = torch.cat([(rows[:, POSITION] == 0).cumsum(0).cpu() for rows in ranks])
-    return joined(ranks)[turn.argsort(stable=True)]
+def decode_values(records: np.ndarray) -> np.ndarray:
+    """The records' scores: in float32, unless some of them were computed in float64."""
+    values = records[:, BITS].astype(np.int32).view(np.float32)
+    is_double = records[:, WIDTH_AND_TAG] % _TAG_STEP == 64
+    if is_double.any():
+        values = np.where(is_double, 0, values).astype(np.float64)
+        values[is_double] = records[is_double, BITS].view(np.float64)
+    return values
 
 
 def tag_of(name: str) -> int:
-    """The number that marks an output's rows."""
-    return _key(name)[1] % 2**48
+    """The tag of the output with this name."""
+    return _encode_id(name)[1] % 2**48
 
 
-def tagged(rows: Tensor, tag: int) -> Tensor:
-    """The rows of one output."""
-    return rows[rows[:, WIDTH] // _WIDTHS == tag]
+def by_tag(records: Tensor) -> dict[int, Tensor]:
+    """The records of each output."""
+    tags = records[:, WIDTH_AND_TAG] // _TAG_STEP
+    return {tag: records[tags == tag] for tag in tags.unique().tolist()}
 
 
-def tags_in(ranks: Sequence[Tensor]) -> list[int]:
-    """The tags that some rows have, or else that of an accumulator with one output."""
-    return (joined(ranks)[:, WIDTH] // _WIDTHS).unique().tolist() or [0]
+def appended(chunks: list[Tensor], records: Tensor) -> list[Tensor]:
+    """A new list with `records` at its end. Neither argument changes, since metrics in a collection share them.
+
+    Lightning walks a logged metric's list at every step, so the list must stay short. Chunks merge like the carries of
+    a binary counter: n steps leave about log n of them.
+    """
+    untouched = len(chunks)
+    merged_size = len(records)
+    for chunk in reversed(chunks):
+        if len(chunk) >= 2 * merged_size or chunk.device != records.device:
+            break
+        untouched -= 1
+        merged_size += len(chunk)
+    if untouched == len(chunks):
+        return [*chunks, records]
+    return [*chunks[:untouched], torch.cat([*chunks[untouched:], records])]
 
 
-def from_all_ranks(local: Any, group: Any = None) -> list[Any]:
-    """Each rank's `local`, whose tensors are on the CPU. It works on every backend, whatever a rank holds."""
-    gathered = [None] * torch.distributed.get_world_size(group)
-    with torch.inference_mode(False):  # gloo writes its results from another thread, outside inference mode.
-        torch.distributed.all_gather_object(gathered, local, group)
-    return gathered
+def joined(chunks: Sequence[Tensor]) -> Tensor:
+    """All records as one tensor on the CPU."""
+    no_records = torch.empty(0, COLUMNS, dtype=torch.int64, device="cpu")
+    return torch.cat([no_records, *(chunk.cpu() for chunk in chunks)])
 
 
-def tally(chunks: Sequence[Tensor]) -> Tally:
-    """Read the rows back, keeping the first of those that share an id and a position."""
-    rows = joined(chunks).numpy()
-    value = rows[:, BITS].astype(np.int32).view(np.float32)
-    double = rows[:, WIDTH] % _WIDTHS == 64
-    if double.any():
-        value = np.where(double, 0, value).astype(np.float64)
-        value[double] = rows[double, BITS].view(np.float64)
-    named = np.flatnonzero(rows[:, ID_KIND] != NO_ID)
-    _, earliest, key = np.unique(
-        rows[named][:, [ID_KIND, ID, POSITION]], axis=0, return_index=True, return_inverse=True
-    )
-    first = np.arange(len(rows))
-    first[named] = named[earliest[key.ravel()]]
-    keep = first == np.arange(len(rows))
-    differs = ~np.isclose(value, value[first], atol=1e-3, equal_nan=True)
-    clip = (rows[:, POSITION] == 0).cumsum()
-    scores = Scores(torch.from_numpy(value[keep]), torch.from_numpy(rows[keep, SKIPPED] != 0))
-    return Tally(scores, len(np.unique(clip[differs])))
+def _records_without_scores(ids: Ids, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Records that hold only the ids and positions of a batch's items. `shape` is that of its scores."""
+    if isinstance(ids, Tensor):
+        if ids.numel() and (ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool):
+            raise InputError(f"ids must be integers or strings, not {ids.dtype}.")
+    elif ids is not None:
+        ids = np.array(ids, dtype=object)
+    clip_axes = shape[:1] if ids is None else _axes_covered_by(tuple(ids.shape), shape)
+    items_per_clip = math.prod(shape[len(clip_axes) :])
+
+    on_host = np.zeros((math.prod(shape), COLUMNS), np.int64)
+    on_host[:, POSITION] = np.tile(np.arange(items_per_clip), math.prod(clip_axes))
+    if isinstance(ids, Tensor):
+        on_host[:, ID_KIND] = INTEGER_ID
+    elif ids is not None:
+        encoded = np.array([_encode_id(entry) for entry in ids.flat], np.int64).reshape(-1, 2)
+        on_host[:, [ID_KIND, ID]] = encoded.repeat(items_per_clip, axis=0)
+
+    records = moved(torch.from_numpy(on_host), device)
+    if isinstance(ids, Tensor):  # They may be on a GPU, so they are copied there.
+        records[:, ID] = moved(ids.reshape(-1, 1), device).expand(-1, items_per_clip).reshape(-1)
+    return records
 
 
-def announce(message: str) -> None:
-    """Warn even if an earlier epoch gave the same text, which `warnings.warn` would show only once."""
-    warnings.warn_explicit(message, KudioWarning, "torch_kudio.metrics", 0, module="torch_kudio.metrics")
-
-
-def _covered_axes(given: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
-    if given == (1,) and not shape:
+def _axes_covered_by(ids_shape: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
+    if ids_shape == (1,) and not shape:  # A single clip's id may come in a list.
         return ()
-    if given != shape[: len(given)]:
+    if ids_shape != shape[: len(ids_shape)]:
         raise InputError(
-            f"ids has shape {given}, which does not match the first of the leading axes {shape}. Give one id per clip."
+            f"ids has shape {ids_shape}, which does not match the first of the leading axes {shape}. "
+            "Give one id per clip."
         )
-    return given
+    return ids_shape
 
 
-def _key(entry: Any) -> tuple[int, int]:
+def _encode_id(entry: Any) -> tuple[int, int]:
     """An id's kind and its 64 bits. Python's own `hash` would differ from process to process."""
     if isinstance(entry, (str, bytes, os.PathLike)):
         text = os.fspath(entry)
@@ -198,7 +140,8 @@ def _key(entry: Any) -> tuple[int, int]:
     number = entry.tolist() if isinstance(entry, (Tensor, np.ndarray, np.generic)) else entry
     if isinstance(number, bool) or not isinstance(number, int):
         raise InputError(f"ids must be integers or strings, one per clip, not {type(number).__name__}: {entry!r}.")
-    return INTEGER_ID, number if -(2**63) <= number < 2**63 else _digest(str(number).encode())
+    fits_in_int64 = -(2**63) <= number < 2**63
+    return INTEGER_ID, number if fits_in_int64 else _digest(str(number).encode())
 
 
 def _digest(data: bytes) -> int:

@@ -1,6 +1,6 @@
-"""The accumulator for any measure."""
+"""The accumulator for any metric."""
 
-import dataclasses
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,61 +11,72 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 from typing_extensions import Unpack
 
-from .. import catalog
-from ..convention import as_sample_rate
+from ..catalog.selection import MetricLike, as_measures
+from ..catalog.signatures import name_of, parameters_of
+from ..convention import PairLengths, as_sample_rate
 from ..errors import InputError
-from ..measures import Measure, Output, name_of, parameters_of
-from ..scoring import try_out
+from ..measures import Measure, Output
 from ..scoring.fingerprint import fingerprint
-from . import epoch, ledger
+from ..scoring.runnable import try_out
+from . import ledger
 from .base import Accumulator, MetricOptions
+from .epoch import from_all_ranks
+from .state import json_from_tensor, json_to_tensor
+from .stems import Stems, as_stems
 
 
 class Score(Accumulator):
-    """The summary of any metric: a name, a function or a `Measure`, which holds its options.
+    """Accumulate any metric over an epoch: a built-in one by its name, or a function of your own.
 
-    That is its mean or, where tables give those, its median or its pooled rate. For a metric with several columns
-    `compute` gives a dict. `stems` says that the signals are `(..., stems, channels, time)`, and may name them: each
-    then has its own `<name>/<stem>`, and `<name>` is their average.
+    `update` takes `(..., time)` signals. `compute` gives the mean as a scalar or, where tables use those, the median
+    (cSDR) or the pooled rate (WER). For a metric with several columns it gives a dict of them.
 
-    >>> def peak(estimate):
-    ...     return estimate.abs().amax(-1)
-    >>> metric = Score(peak)
-    >>> metric.update(torch.tensor([[1.0, -3.0], [2.0, 9.0]]), lengths=[2, 1])
-    >>> metric.compute()
-    tensor(2.5000)
+    Args:
+        metric: A name, a function or a `Measure`. Set options with `torch_kudio.measure`.
+        sample_rate: In Hz, if the metric needs it.
+        improvement: Subtract the score of the `mixture` that is given to `update`.
+        permute: First match the sources of `(..., sources, time)` by SI-SDR.
+        stems: True, or the stems' names, if the signals are `(..., stems, channels, time)`. Each stem then has a
+            column `<name>/<stem>`, and `<name>` is their average.
+        kwargs: `source_axis`, and the options of `torchmetrics.Metric`.
+
+    Example:
+        >>> def peak(estimate):
+        ...     return estimate.abs().amax(-1)
+        >>> metric = Score(peak)
+        >>> metric.update(torch.tensor([[1.0, -3.0], [2.0, 9.0]]), lengths=[2, 1])
+        >>> metric.compute()
+        tensor(2.5000)
     """
 
     _name = "score"
     is_differentiable = None
-    _columns: list[Tensor]  # A state, with the JSON of each output so far: a user's function tells them in its result.
+    # A second state, with the JSON of each output seen so far. Only its result says which a user's function has.
+    _columns: list[Tensor]
 
     def __init__(
         self,
-        metric: catalog.Entry,
+        metric: MetricLike,
         sample_rate: int | None = None,
         *,
         improvement: bool = False,
         permute: bool = False,
-        stems: epoch.Stems = False,
+        stems: Stems = False,
         **kwargs: Unpack[MetricOptions],
     ) -> None:
-        stems, rate = epoch.as_stems(stems), None if sample_rate is None else as_sample_rate(sample_rate)
-        (measure,) = catalog.chosen([metric], stems=bool(stems))
-        wanted = parameters_of(measure.function).get(measure.rate_as)
-        if rate is None and wanted and wanted.default is wanted.empty and measure.rate_as not in measure.options:
+        stems = as_stems(stems)
+        if sample_rate is not None:
+            sample_rate = as_sample_rate(sample_rate)
+        (measure,) = as_measures([metric], stems=bool(stems))
+        if sample_rate is None and _needs_sample_rate(measure):
             raise InputError(f"{measure.name} needs the sample rate: Score(metric, sample_rate).")
-        options = {
-            "metric": measure.name,
-            "sample_rate": rate,
-            **measure.options,
-            **try_out([measure], rate),
-            "stems": stems,
-        }
-        super().__init__(
-            json.loads(json.dumps(options, default=name_of)), improvement, permute, kwargs, fingerprint(measure)
-        )
-        self._entry, self._stems = measure, stems
+        models = try_out([measure], sample_rate)
+
+        # The options are stored as JSON, in which a function stands by its name.
+        options = {"metric": measure.name, "sample_rate": sample_rate, **measure.options, **models, "stems": stems}
+        options = json.loads(json.dumps(options, default=name_of))
+        super().__init__(options, improvement, permute, kwargs, fingerprint(measure), measure=measure)
+        self._stems = stems
         self.__dict__["higher_is_better"] = measure.outputs[0].maximize  # torchmetrics allows no assignment.
         self.add_state("_columns", default=[], dist_reduce_fx=None)
 
@@ -81,15 +92,34 @@ class Score(Accumulator):
         """Add the items of another accumulator of the same measure and options, or of its `metric_state`."""
         super().merge_state(incoming_state)
         states = incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
-        self._register([_decoded(entry) for entry in states["_columns"]])
+        self._register(_decoded(list(states["_columns"])))
 
     def state_dict(  # type: ignore[override]
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
+        """Nothing, or after `persistent(True)` this rank's items and a description of their columns."""
         destination = super().state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
-        if destination.pop(prefix + "_columns", None) is not None:
-            destination[prefix + "outputs"] = _encoded([dataclasses.asdict(_decoded(entry)) for entry in self._columns])
+        is_persistent = destination.pop(prefix + "_columns", None) is not None
+        if is_persistent:
+            destination[prefix + "outputs"] = json_to_tensor([vars(output) for output in _decoded(self._columns)])
         return destination
+
+    def _as_lengths(self, lengths: PairLengths) -> PairLengths:
+        """As in `score`, a tuple of two is `(estimate_lengths, reference_lengths)`."""
+        return lengths
+
+    def _outputs(self) -> list[Output]:
+        if self._columns:
+            return _decoded(self._columns)
+        return [output for output in self._measure.outputs if output.summary != "text"]
+
+    def _tag_of(self, output: Output) -> int:
+        return ledger.tag_of(output.name)
+
+    def _register(self, outputs: Sequence[Output]) -> None:
+        known = {json_from_tensor(column)["name"] for column in self._columns}
+        new = [json_to_tensor(vars(output)) for output in outputs if output.name not in known]
+        self._columns = [*self._columns, *new]
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         outputs = state_dict.pop(prefix + "outputs", None)
@@ -97,37 +127,24 @@ class Score(Accumulator):
             raise InputError(f"The stored state has no {prefix}outputs. Load it into the class that wrote it.")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         if outputs is not None:
-            self._register([_decoded(_encoded(entry)) for entry in json.loads(bytes(outputs.tolist()))])
-
-    def _measure(self) -> Measure:
-        return self._entry
-
-    def _outputs(self) -> dict[Output, int]:
-        outputs = [_decoded(entry) for entry in self._columns] or [
-            o for o in self._entry.outputs if o.summary != "text"
-        ]
-        return {output: ledger.tag_of(output.name) for output in outputs}
-
-    def _register(self, outputs: Sequence[Output]) -> list[int]:
-        known = {output.name for output in self._outputs()} if self._columns else set()
-        self._columns = [*self._columns, *(_encoded(dataclasses.asdict(o)) for o in outputs if o.name not in known)]
-        return [ledger.tag_of(output.name) for output in outputs]
+            self._register([Output.from_json(fields) for fields in json_from_tensor(outputs)])
 
     def _sync_dist(self, dist_sync_fn: Callable[..., Any] = gather_all_tensors, process_group: Any = None) -> None:
         super()._sync_dist(dist_sync_fn, process_group)
-        if torch.distributed.is_initialized():  # A rank may have scored nothing.
-            own = [_decoded(entry) for entry in self._columns]
-            for outputs in ledger.from_all_ranks(own, process_group or self.process_group):
+        if torch.distributed.is_initialized():  # A rank that has scored nothing learns the outputs from the others.
+            for outputs in from_all_ranks(_decoded(self._columns), process_group or self.process_group):
                 self._register(outputs)
 
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> Accumulator:
         return super()._apply(fn, [*exclude_state, "_columns"])
 
 
-def _encoded(content: Any) -> Tensor:
-    return torch.tensor(list(json.dumps(content).encode()), dtype=torch.uint8, device="cpu")
+def _needs_sample_rate(measure: Measure) -> bool:
+    parameter = parameters_of(measure.function).get(measure.rate_as)
+    if parameter is None or measure.rate_as in measure.options:
+        return False
+    return parameter.default is inspect.Parameter.empty
 
 
-def _decoded(entry: Tensor) -> Output:
-    fields = json.loads(bytes(entry.tolist()))
-    return Output(**fields | {"parts": tuple(fields["parts"])})
+def _decoded(columns: Sequence[Tensor]) -> list[Output]:
+    return [Output.from_json(json_from_tensor(column)) for column in columns]

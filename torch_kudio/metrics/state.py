@@ -9,56 +9,68 @@ from torch import Tensor
 from ..errors import InputError
 from . import ledger
 
-KEYS = ("format", "settings", "rows")
+# The dtype and shape of each entry. An axis of -1 may have any size.
+_LAYOUT: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {
+    "format": (torch.int64, ()),
+    "settings": (torch.uint8, (-1,)),
+    "rows": (torch.int64, (-1, ledger.COLUMNS)),
+}
+KEYS = tuple(_LAYOUT)
 
 
 def write(settings: dict[str, Any], chunks: list[Tensor]) -> dict[str, Tensor]:
-    """The entries for a metric with these settings that holds these rows."""
-    text = json.dumps(settings, sort_keys=True).encode()
+    """The entries for an accumulator with these settings that holds these records."""
     return {
         "format": torch.tensor(ledger.FORMAT, device="cpu"),
-        "settings": torch.tensor(list(text), dtype=torch.uint8, device="cpu"),
+        "settings": json_to_tensor(dict(sorted(settings.items()))),
         "rows": ledger.joined(chunks),
     }
 
 
 def read(entries: dict[str, Any], settings: dict[str, Any], prefix: str) -> Tensor:
-    """The rows of `write`'s entries, if a metric with these settings may go on from them."""
-    state = f"The stored state of {prefix.rstrip('.') or settings['metric']}"
-    if _holds(entries.get("format"), torch.int64, ()) and int(entries["format"]) > ledger.FORMAT:
+    """The records in `write`'s entries. They are refused unless they were made with these settings."""
+    subject = f"The stored state of {prefix.rstrip('.') or settings['metric']}"
+    entry_names = ", ".join(prefix + key for key in KEYS)
+    if _is_tensor_of(entries.get("format"), *_LAYOUT["format"]) and int(entries["format"]) > ledger.FORMAT:
         raise InputError(
-            f"{state} has format {int(entries['format'])}, and this release reads up to {ledger.FORMAT}. "
+            f"{subject} has format {int(entries['format'])}, and this release reads up to {ledger.FORMAT}. "
             "Upgrade torch-kudio."
         )
-    layout = {
-        "format": (torch.int64, ()),
-        "settings": (torch.uint8, (-1,)),
-        "rows": (torch.int64, (-1, ledger.COLUMNS)),
-    }
-    for key, (dtype, shape) in layout.items():
-        if not _holds(entries.get(key), dtype, shape):
+    for key, (dtype, shape) in _LAYOUT.items():
+        if not _is_tensor_of(entries.get(key), dtype, shape):
             raise InputError(
-                f"{state} is damaged: {prefix}{key} is missing, or was cast or reshaped after saving. "
-                f"Delete the entries {', '.join(prefix + name for name in KEYS)} to load the rest."
+                f"{subject} is damaged: {prefix}{key} is missing, or was cast or reshaped after saving. "
+                f"Delete the entries {entry_names} to load the rest."
             )
-    rows: Tensor = entries["rows"]
-    if len(rows):
-        try:
-            stored = dict(json.loads(bytes(entries["settings"].tolist())))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{state} is damaged: {prefix}settings is not a JSON object ({error}).") from error
-        # Only the stored names are compared, so that a release may add options.
-        for name, value in stored.items():
-            if settings.get(name) != value:
-                raise InputError(
-                    f"{state} holds scores made with {name}={value!r}, but this metric has "
-                    f"{name}={settings.get(name)!r}. Build the metric as it was, or delete the entries "
-                    f"{', '.join(prefix + key for key in KEYS)} to start afresh."
-                )
-    return rows.clone()
+
+    records: Tensor = entries["rows"]
+    if len(records) == 0:  # An empty state fits any accumulator.
+        return records
+    try:
+        stored_settings = dict(json_from_tensor(entries["settings"]))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{subject} is damaged: {prefix}settings is not a JSON object ({error}).") from error
+    for name, value in stored_settings.items():  # Only the stored names are compared, so a release may add options.
+        if settings.get(name) != value:
+            raise InputError(
+                f"{subject} holds scores made with {name}={value!r}, but this metric has "
+                f"{name}={settings.get(name)!r}. Build the metric as it was, or delete the entries "
+                f"{entry_names} to start afresh."
+            )
+    return records.clone()
 
 
-def _holds(entry: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> bool:
+def json_to_tensor(content: Any) -> Tensor:
+    """The bytes of its JSON, since a `state_dict` should hold only tensors."""
+    return torch.tensor(list(json.dumps(content).encode()), dtype=torch.uint8, device="cpu")
+
+
+def json_from_tensor(tensor: Tensor) -> Any:
+    """Undo `json_to_tensor`."""
+    return json.loads(bytes(tensor.tolist()))
+
+
+def _is_tensor_of(entry: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> bool:
     if not isinstance(entry, Tensor) or entry.dtype != dtype or entry.ndim != len(shape):
         return False
-    return all(size in (-1, found) for size, found in zip(shape, entry.shape, strict=True))
+    return all(wanted in (-1, size) for wanted, size in zip(shape, entry.shape, strict=True))

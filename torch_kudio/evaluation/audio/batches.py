@@ -2,27 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...convention import moved
+from ...convention import LEAST_PADDED_TIME, moved
 from ..corpus.items import Corpus
-from . import decoding as audio
-from .clips import Clip, Job
+from . import decoding
+from .clips import Clip, ItemToScore
 from .decoding import BadFile, Header
 
-# Padded samples on each side of a batch: about two minutes at 16 kHz on a CPU, and a quarter of an hour on a GPU.
+# The samples in a batch of estimates, padding included: two minutes at 16 kHz on a CPU, a quarter of an hour on a GPU.
 CPU_BUDGET = 2**21
 GPU_BUDGET = 2**24
-_SMALL_BATCHES = 4
-_MOST_TRACKS = 2048  # Very short clips cost more than their samples.
+_MOST_TRACKS = 2048  # Very short clips cost more than their samples. A track is one channel of one source.
+_BATCHES_IN_A_SMALL_CORPUS = 4
 
 
-class Padded(NamedTuple):
+class PaddedBatch(NamedTuple):
     """Some clips as `(clips, sources, channels, time)` float32. The `(clips, sources)` lengths stay on the host."""
 
     estimate: Tensor
@@ -31,85 +30,114 @@ class Padded(NamedTuple):
     reference_lengths: Tensor | None = None
 
 
-def plan(jobs: Sequence[Job], budget: int) -> Iterator[list[Job]]:
-    """Chunks of jobs to decode together, from the references' headers.
+def plan(items: Sequence[ItemToScore], budget: int) -> Iterator[list[ItemToScore]]:
+    """Chunks of items to decode together, each about one batch, as far as the references' headers tell.
 
     The longest come first, so that a lack of memory shows at once and later batches fit in what earlier ones freed.
     """
-    chunk: list[Job] = []
-    tracks, first = 0, Header(0, 0, 0)
-    for header, job in sorted(((_header(job), job) for job in jobs), key=lambda entry: entry[0], reverse=True):
-        each = header.channels * max(len(job.item.reference), 1)
-        together = each * len(job.systems) * header.frames <= budget
-        for part in [job] if together else [Job(job.item, [system]) for system in job.systems]:
-            added = each * len(part.systems)
-            if chunk and (header.rate != first.rate or not _fits(tracks + added, first.frames, budget)):
+    with_headers = [(_header(wanted), wanted) for wanted in items]
+    with_headers.sort(key=lambda entry: entry[0], reverse=True)
+
+    chunk: list[ItemToScore] = []
+    chunk_tracks = 0
+    longest = Header(0, 0, 0)  # That of the chunk's first item.
+    for header, wanted in with_headers:
+        tracks_per_system = _tracks(header, wanted)
+        if tracks_per_system * len(wanted.systems) * header.frames <= budget:
+            parts = [wanted]
+        else:
+            parts = [ItemToScore(wanted.item, [system]) for system in wanted.systems]
+
+        for part in parts:
+            tracks = tracks_per_system * len(part.systems)
+            fits = header.rate == longest.rate and _fits(chunk_tracks + tracks, longest.frames, budget)
+            if chunk and not fits:
                 yield chunk
                 chunk = []
             if not chunk:
-                tracks, first = 0, header
+                chunk_tracks = 0
+                longest = header
             chunk.append(part)
-            tracks += added
+            chunk_tracks += tracks
     if chunk:
         yield chunk
 
 
 def is_small(corpus: Corpus) -> bool:
-    """Whether all systems together hold so few samples, going by the references, that kernels would not pay."""
-    headers = ((_header(Job(item, list(corpus.systems))), max(len(item.reference), 1)) for item in corpus.items)
-    totals = accumulate(header.frames * header.channels * sources for header, sources in headers)
-    return all(total * len(corpus.systems) <= _SMALL_BATCHES * CPU_BUDGET for total in totals)
+    """Whether a corpus is scored in less time than the kernels take to load, as far as the references tell."""
+    samples = 0
+    for item in corpus.items:
+        wanted = ItemToScore(item, list(corpus.systems))
+        header = _header(wanted)
+        samples += _tracks(header, wanted) * len(wanted.systems) * header.frames
+        if samples > _BATCHES_IN_A_SMALL_CORPUS * CPU_BUDGET:
+            return False
+    return True
 
 
-def take(clips: Sequence[Clip], budget: int) -> int:
-    """How many of the first clips make a batch: at least one."""
+def first_batch(clips: list[Clip], budget: int) -> list[Clip]:
+    """As many of the first clips as share a layout and fit the budget, and at least one."""
     tracks = time = 0
     for count, clip in enumerate(clips):
-        tracks, time = tracks + clip.tracks, max(time, clip.time)
-        if count and (clip.kind != clips[0].kind or not _fits(tracks, time, budget)):
-            return count
-    return len(clips)
+        tracks += clip.tracks
+        time = max(time, clip.time)
+        if count > 0 and (clip.layout != clips[0].layout or not _fits(tracks, time, budget)):
+            return clips[:count]
+    return clips
 
 
-def pad(clips: Sequence[Clip], *, pinned: bool) -> Padded:
-    """Convert and pad in one pass over the samples."""
-    sides = [[clip.estimates for clip in clips], [clip.references for clip in clips]]
-    fields = []
-    for side in sides if clips[0].references else sides[:1]:
-        lengths = torch.tensor([[source.shape[-1] for source in clip] for clip in side], device="cpu")
-        shape = (*lengths.shape, len(side[0][0]), max(32, int(lengths.max())))  # Less might look like (time, channels).
-        signal = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pinned)
-        for room, source in zip(
-            signal.flatten(0, 1).numpy(), (source for clip in side for source in clip), strict=True
-        ):
-            np.multiply(source, np.float32(2**-15 if source.dtype == np.int16 else 1), out=room[:, : source.shape[-1]])
-            room[:, source.shape[-1] :] = 0
-        fields += [signal, lengths]
-    return Padded(*fields)
+def pad(clips: Sequence[Clip], *, pinned: bool) -> PaddedBatch:
+    """The clips as one batch on the host. `pinned` memory can be copied to a GPU while that computes."""
+    estimate, estimate_lengths = _padded([clip.estimates for clip in clips], pinned)
+    if not clips[0].references:
+        return PaddedBatch(estimate, estimate_lengths)
+    reference, reference_lengths = _padded([clip.references for clip in clips], pinned)
+    return PaddedBatch(estimate, estimate_lengths, reference, reference_lengths)
 
 
-def upload(batch: Padded, device: torch.device, stream: "torch.cuda.Stream | None") -> Padded:
+def upload(batch: PaddedBatch, device: torch.device, stream: "torch.cuda.Stream | None") -> PaddedBatch:
     """Start the copy to the device. On a `stream` of its own it runs beside the kernels of the batch before."""
     with torch.cuda.stream(stream) if stream is not None else nullcontext():
         reference = None if batch.reference is None else moved(batch.reference, device)
         return batch._replace(estimate=moved(batch.estimate, device), reference=reference)
 
 
-def await_upload(batch: Padded, stream: "torch.cuda.Stream") -> None:
+def await_upload(batch: PaddedBatch, stream: "torch.cuda.Stream") -> None:
     """Make later kernels wait for `upload`, and keep its memory from being reused before they have run."""
     computing = torch.cuda.current_stream(stream.device)
     computing.wait_stream(stream)
-    for side in (side for side in (batch.estimate, batch.reference) if side is not None):
-        side.record_stream(computing)
+    batch.estimate.record_stream(computing)
+    if batch.reference is not None:
+        batch.reference.record_stream(computing)
+
+
+def _padded(clips: Sequence[list[np.ndarray]], pinned: bool) -> tuple[Tensor, Tensor]:
+    """Convert to float32 and pad in one pass over the samples. Gives the signal and its lengths."""
+    lengths = torch.tensor([[source.shape[-1] for source in sources] for sources in clips], device="cpu")
+    channels = len(clips[0][0])
+    time = max(LEAST_PADDED_TIME, int(lengths.max()))
+    signal = torch.empty(*lengths.shape, channels, time, dtype=torch.float32, device="cpu", pin_memory=pinned)
+    for clip_room, sources in zip(signal.numpy(), clips, strict=True):
+        for room, source in zip(clip_room, sources, strict=True):
+            gain = np.float32(2**-15 if source.dtype == np.int16 else 1)
+            np.multiply(source, gain, out=room[:, : source.shape[-1]])
+            room[:, source.shape[-1] :] = 0
+    return signal, lengths
 
 
 def _fits(tracks: int, time: int, budget: int) -> bool:
     return tracks * time <= budget and tracks <= _MOST_TRACKS
 
 
-def _header(job: Job) -> Header:
-    """That of the first file that has one. Decoding meets the others' faults, and gives them their rows."""
-    for path in job.item.reference or [job.item.estimates[system][0] for system in job.systems]:
+def _tracks(header: Header, wanted: ItemToScore) -> int:
+    """How many tracks one system has for an item."""
+    return header.channels * max(len(wanted.item.reference), 1)
+
+
+def _header(wanted: ItemToScore) -> Header:
+    """The header of an item's first file that has one. A bad file gets its reason later, when it is decoded."""
+    item = wanted.item
+    for path in item.reference or [item.estimates[system][0] for system in wanted.systems]:
         with suppress(BadFile):
-            return audio.read_header(path)
+            return decoding.read_header(path)
     return Header(0, 0, 1)

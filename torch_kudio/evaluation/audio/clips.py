@@ -1,26 +1,32 @@
-"""Decoded pairs: references and one system's estimates, at one rate and with as many channels each."""
+"""Decoding an item into clips: its references and one system's estimates, at one rate and with equal channels.
+
+A file that is missing or does not fit its reference fails its rows here, and never reaches a metric.
+"""
 
 import functools
+import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..corpus.items import Corpus, Item, Paths
 from ..corpus.listing import Held
 from ..corpus.stems import Problem, problems
-from ..rows import PATHS, SOURCE, Row, fail, remark
+from ..rows import PATH_SEPARATOR, Row
 from ..settings import Settings
-from . import decoding as audio
+from . import decoding
 from .decoding import Audio, BadFile
 
+Decoded: TypeAlias = Audio | str  # A file's audio, or the reason why it has none.
 
-class Job(NamedTuple):
-    """An item, and the systems to score on it."""
+
+class ItemToScore(NamedTuple):
+    """An item, and the systems that have yet to be scored on it."""
 
     item: Item
     systems: Sequence[str]
@@ -28,221 +34,275 @@ class Job(NamedTuple):
 
 @dataclass
 class Clip:
-    """Rows to fill, and for each source its `(channels, time)` samples. Rows that have failed need no samples."""
+    """One system's audio for one item, and the rows that its scores go into. A clip that has failed has no audio."""
 
-    rows: dict[int | None, Row]  # By the source that each is about: None for all.
-    estimates: list[np.ndarray] = field(default_factory=list)
+    rows: dict[int | None, Row]  # By the index of the source that each is about. None stands for all sources.
+    estimates: list[np.ndarray] = field(default_factory=list)  # `(channels, time)` for each source.
     references: list[np.ndarray] = field(default_factory=list)
-    rate: int = 0
+    sample_rate: int = 0
     text: str | None = None
-    paths: Paths = ()  # Of the estimates.
+    estimate_paths: Paths = ()
 
     @property
-    def kind(self) -> tuple[int, ...]:
-        """What all clips of a batch share."""
-        return self.rate, len(self.estimates), len(self.references), len(self.estimates[0]), self.text is None
+    def layout(self) -> tuple[int, ...]:
+        """What all clips of a batch must share."""
+        channels = len(self.estimates[0])
+        return self.sample_rate, len(self.estimates), len(self.references), channels, self.text is None
 
     @property
     def tracks(self) -> int:
-        """The channels of all sources."""
+        """How many channels all estimated sources have together."""
         return len(self.estimates) * len(self.estimates[0])
 
     @property
     def time(self) -> int:
-        """The most samples in a track."""
+        """The length of its longest signal, in samples."""
         return max(source.shape[-1] for source in (*self.estimates, *self.references))
 
+    def fail(self, reason: str) -> None:
+        for row in self.rows.values():
+            row.fail(reason)
 
-class Loader:
-    """Decodes jobs."""
+
+class ClipLoader:
+    """Decodes the items of a corpus."""
 
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
-        self.corpus, self.settings = corpus, settings
-        # A long reference has a job for each system, one after another.
-        self._references = functools.lru_cache(1)(lambda _, paths: self._read_all(paths, "reference "))
+        self.corpus = corpus
+        self.settings = settings
+        # A long item is loaded for one system after another, so the last references are kept.
+        self._references = functools.lru_cache(maxsize=1)(self._read_references)
 
-    def load(self, job: Job) -> list[Clip]:
-        """The clips of each of the job's systems."""
-        item = job.item
-        clips: list[Clip] = []
+    def load(self, wanted: ItemToScore) -> list[Clip]:
+        """A clip for each system. With stems, a system may have several."""
+        item = wanted.item
         references = self._references(item.id, item.reference)
-        for system in job.systems:
+        clips = []
+        for system in wanted.systems:
             if self.settings.stems:
-                clips += self._stem_clips(item, system, references)
-                continue
-            sources = self.settings.sources_of(self.corpus, system)
-            rows = {
-                source and index: _row(
-                    system,
-                    item,
-                    source,
-                    item.estimates[system],
-                    item.reference[index : index + 1] if source else item.reference,
-                )
-                for index, source in enumerate(sources)
-            }
-            clip = Clip(rows, text=item.text, paths=item.estimates[system])  # type: ignore[arg-type]
-            clips.append(self._filled(clip, references, functools.partial(self._read_all, item.estimates[system])))
+                clips += self._clips_of_stems(item, system, references)
+            else:
+                clips.append(self._clip(item, system, references))
         return clips
 
-    def load_ahead(self, chunks: Iterable[list[Job]], threads: int) -> Generator[list[Clip], None, None]:
-        """The clips of each chunk in turn, while threads decode the next. libsndfile works outside the GIL."""
+    def load_ahead(self, chunks: Iterable[list[ItemToScore]], threads: int) -> Generator[list[Clip], None, None]:
+        """The clips of each chunk in turn, while threads decode the next chunk. libsndfile works outside the GIL."""
 
-        def load_all(jobs: list[Job]) -> list[Clip]:
-            return [clip for job in jobs for clip in self.load(job)]
+        def load_all(items: list[ItemToScore]) -> list[Clip]:
+            return [clip for wanted in items for clip in self.load(wanted)]
 
-        ahead: deque[list[Future[list[Clip]]]] = deque()
+        def clips_of(futures: list[Future[list[Clip]]]) -> list[Clip]:
+            return [clip for future in futures for clip in future.result()]
+
+        loading: deque[list[Future[list[Clip]]]] = deque()
         pool = ThreadPoolExecutor(threads, thread_name_prefix="torch_kudio-decode")
         try:
             for chunk in chunks:
-                share = -(-len(chunk) // threads)
-                ahead.append(
-                    [pool.submit(load_all, chunk[start : start + share]) for start in range(0, len(chunk), share)]
-                )
-                if len(ahead) > 1:
-                    yield [clip for part in ahead.popleft() for clip in part.result()]
-            while ahead:
-                yield [clip for part in ahead.popleft() for clip in part.result()]
+                per_thread = math.ceil(len(chunk) / threads)
+                starts = range(0, len(chunk), per_thread)
+                loading.append([pool.submit(load_all, chunk[start : start + per_thread]) for start in starts])
+                if len(loading) > 1:
+                    yield clips_of(loading.popleft())
+            while loading:
+                yield clips_of(loading.popleft())
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _read_all(self, paths: Paths, role: str = "") -> list[Audio | str]:
-        """Each file's audio, or the reason why it has none. A mixture that stands for every source is read once."""
-        read: dict[object, Audio | str] = {}
-        keys = [id(path) if isinstance(path, Held) else path for path in paths]
-        for key, path in dict(zip(keys, paths, strict=True)).items():
-            try:
-                samples, rate, note = audio.read(path)
-                read[key] = Audio(
-                    audio.as_float(samples).mean(0, keepdims=True) if self.settings.mono else samples, rate, note
-                )
-            except BadFile as error:
-                read[key] = f"{role}{error}"
-        return [read[key] for key in keys]
+    def _read_references(self, item_id: str, paths: Paths) -> list[Decoded]:
+        """`item_id` is only for the cache: arrays of different items may have equal names."""
+        return [f"reference {file}" if isinstance(file, str) else file for file in self._read(paths)]
 
-    def _filled(self, clip: Clip, references: list[Audio | str], read: Callable[[], list[Audio | str]]) -> Clip:
-        """A clip with its samples, or with the first fault of its files in all of its rows."""
-        rows = list(clip.rows.values())
+    def _read(self, paths: Paths) -> list[Decoded]:
+        """A mixture stands for every source, so a path may repeat. It is read once."""
+        decoded: dict[object, Decoded] = {}
+        files = []
+        for path in paths:
+            key = id(path) if isinstance(path, Held) else path  # The sources of one array share its name.
+            if key not in decoded:
+                decoded[key] = self._read_one(path)
+            files.append(decoded[key])
+        return files
+
+    def _read_one(self, path: str) -> Decoded:
         try:
-            clean = _alike(references)
-            _describe(rows, clean)
-            estimates = _alike(read())
-            _describe(rows, clean or estimates)
-            fitted = [_fitted(source, (clean or estimates)[0], rows, self.settings.align) for source in estimates]
-            channels = max(len(fitted[0]), len((clean or estimates)[0].samples))
-            clip.estimates, clip.references = (_spread(side, channels) for side in (fitted, [x.samples for x in clean]))
-            clip.rate = rows[0]["sample_rate"]
+            audio = decoding.read(path)
         except BadFile as error:
-            for row in rows:
-                fail(row, str(error))
+            return str(error)
+        if self.settings.mono:
+            return audio._replace(samples=decoding.as_float(audio.samples).mean(0, keepdims=True))
+        return audio
+
+    def _clip(self, item: Item, system: str, decoded_references: list[Decoded]) -> Clip:
+        """A clip with its audio, or with the first fault of its files in all of its rows."""
+        paths = item.estimates[system]
+        clip = Clip({}, text=item.text, estimate_paths=paths)
+        for index, source in enumerate(self.settings.sources_of(self.corpus, system)):
+            if source is None:
+                clip.rows[None] = _new_row(system, item, None, paths, item.reference)
+            else:
+                clip.rows[index] = _new_row(system, item, source, paths, item.reference[index : index + 1])
+        rows = list(clip.rows.values())
+
+        try:
+            references = _checked(decoded_references)
+            if references:
+                _record_format(rows, references)
+            estimates = _checked(self._read(paths))
+            if not references:
+                _record_format(rows, estimates)
+            standard = references[0] if references else estimates[0]  # The others must fit this one.
+            fitted = [_fitted(estimate, standard, rows, self.settings.align) for estimate in estimates]
+            channels = max(len(fitted[0]), len(standard.samples))
+            clip.estimates = _with_channels(fitted, channels)
+            clip.references = _with_channels([reference.samples for reference in references], channels)
+            clip.sample_rate = standard.rate
+        except BadFile as error:
+            clip.fail(str(error))
         return clip
 
-    def _stem_clips(self, item: Item, system: str, read: list[Audio | str]) -> Iterator[Clip]:
-        """A bad stem costs its own row: among the others it stands as silence, which takes no frames from them."""
-        references = dict(zip(self.corpus.sources, read, strict=True))
-        files = dict(zip(self.corpus.sources, item.reference, strict=True))
-        paths = dict(zip(self.corpus.stems[system], item.estimates[system], strict=True))
-        estimates = dict(zip(paths, self._read_all(item.estimates[system]), strict=True))
-        for problem in problems(self.corpus.sources, list(paths)):
-            sums = {stem: tuple(files[part] for part in parts) for stem, parts in problem.stems.items()}
-            rows = {stem: _row(system, item, stem, (paths[stem],), sums[stem]) for stem in problem.scored}
-            try:
-                yield from self._problem_clips(problem, rows, references, estimates)
-            except BadFile as error:
-                yield from (Clip({None: fail(row, str(error))}) for row in rows.values())
+    def _clips_of_stems(self, item: Item, system: str, decoded_references: list[Decoded]) -> list[Clip]:
+        """A clip for each group of stems that are measured together, and one for each stem that has failed."""
+        reference_paths = dict(zip(self.corpus.sources, item.reference, strict=True))
+        references = dict(zip(self.corpus.sources, decoded_references, strict=True))
+        estimate_paths = dict(zip(self.corpus.stems[system], item.estimates[system], strict=True))
+        estimates = dict(zip(estimate_paths, self._read(item.estimates[system]), strict=True))
 
-    def _problem_clips(
-        self,
-        problem: Problem,
-        rows: dict[str, Row],
-        references: dict[str, Audio | str],
-        estimates: dict[str, Audio | str],
-    ) -> list[Clip]:
-        read: list[Any] = list(references.values())
-        sound = _alike([source for source in read if not isinstance(source, str)] or read[:1])
-        model, sides = max(sound, key=lambda source: source.samples.shape[-1]), []
-        time = model.samples.shape[-1]
+        clips = []
+        for problem in problems(self.corpus.sources, list(estimate_paths)):
+            rows = {}
+            for stem in problem.scored:
+                summed_paths = tuple(reference_paths[part] for part in problem.stems[stem])
+                rows[stem] = _new_row(system, item, stem, (estimate_paths[stem],), summed_paths)
+            try:
+                clip = self._clip_of_problem(problem, rows, references, estimates)
+                if clip.rows:
+                    clips.append(clip)
+            except BadFile as error:
+                for row in rows.values():
+                    row.fail(str(error))
+            clips += [Clip({None: row}) for row in rows.values() if row.status == "failed"]
+        return clips
+
+    def _clip_of_problem(
+        self, problem: Problem, rows: dict[str, Row], references: dict[str, Decoded], estimates: dict[str, Decoded]
+    ) -> Clip:
+        """A bad stem costs only its own row. Among the others it stands as silence, which takes no frames from them."""
+        readable: list[Decoded] = [file for file in references.values() if isinstance(file, Audio)]
+        usable = _checked(readable or list(references.values()))  # If no file is readable, this raises the first fault.
+        time = max(audio.samples.shape[-1] for audio in usable)
         silence = np.zeros((1, time), np.int16)
-        for stem, parts in problem.stems.items():
-            own, e, r = [rows[stem]] if stem in rows else [], silence, silence
+
+        clip = Clip({}, sample_rate=usable[0].rate)
+        for index, (stem, parts) in enumerate(problem.stems.items()):
+            stem_rows = [rows[stem]] if stem in rows else []  # A stem without a row is there only to interfere.
+            estimate = reference = silence
             try:
-                clean = _alike([references[part] for part in parts])
-                _describe(own, clean)
-                padded = [_padded(source.samples, time) for source in clean]
-                r = padded[0] if len(padded) == 1 else functools.reduce(np.add, map(audio.as_float, padded))
+                summands = _checked([references[part] for part in parts])
+                _record_format(stem_rows, summands)
+                reference = _sum_of(summands, time)
                 if stem in estimates:
-                    e = _fitted(_alike([estimates[stem]])[0], clean[0], own, self.settings.align)
-                    if e.shape[-1] < time - 1 and not self.settings.align:
-                        for row in own:
-                            remark(row, "note", "the estimate is shorter, so it is padded with zeros")
-                    e = e if self.settings.align else _padded(e, time)
+                    estimate = self._fitted_stem(estimates[stem], summands[0], stem_rows, time)
             except BadFile as error:
-                for row in own:
-                    fail(row, str(error))
-            sides.append((e, r))
-        channels = max(len(side) for pair in sides for side in pair)
-        live = {
-            index: rows[stem] for index, stem in enumerate(problem.stems) if rows.get(stem, {}).get("status") == "ok"
-        }
-        failed = [Clip({None: row}) for row in rows.values() if row["status"] == "failed"]
-        e_side, r_side = (_spread(side, channels) for side in zip(*sides, strict=True))
-        return [Clip(live, e_side, r_side, model.rate), *failed] if live else failed  # type: ignore[arg-type]
+                for row in stem_rows:
+                    row.fail(str(error))
+            clip.estimates.append(estimate)
+            clip.references.append(reference)
+            if stem in rows and rows[stem].status == "ok":
+                clip.rows[index] = rows[stem]
+
+        channels = max(len(samples) for samples in (*clip.estimates, *clip.references))
+        clip.estimates = _with_channels(clip.estimates, channels)
+        clip.references = _with_channels(clip.references, channels)
+        return clip
+
+    def _fitted_stem(self, estimate: Decoded, reference: Audio, rows: list[Row], time: int) -> np.ndarray:
+        samples = _fitted(_checked([estimate])[0], reference, rows, self.settings.align)
+        if self.settings.align:  # It is padded after it has been shifted.
+            return samples
+        if samples.shape[-1] < time - 1:
+            for row in rows:
+                row.add_note("the estimate is shorter, so it is padded with zeros")
+        return _padded(samples, time)
 
 
-def written(paths: Paths) -> str:
-    """Files as a row names them, once each. Arrays have no path."""
-    return PATHS.join(dict.fromkeys(os.path.abspath(path) for path in paths if path and not isinstance(path, Held)))
+def joined_paths(paths: Paths) -> str | None:
+    """Files as a row names them: absolute, and once each. None if there are only arrays or missing files."""
+    on_disk = [os.path.abspath(path) for path in paths if path and not isinstance(path, Held)]
+    return PATH_SEPARATOR.join(dict.fromkeys(on_disk)) or None
 
 
-def _row(system: str, item: Item, source: str | None, estimates: Paths, references: Paths) -> Row:
-    cells = {SOURCE: source, "estimate_path": written(estimates), "reference_path": written(references)}
-    return {"system": system, "id": item.id, "status": "ok"} | {name: cell for name, cell in cells.items() if cell}
+def _new_row(system: str, item: Item, source: str | None, estimates: Paths, references: Paths) -> Row:
+    return Row(system, item.id, source, estimate_path=joined_paths(estimates), reference_path=joined_paths(references))
 
 
-def _alike(read: Sequence[Audio | str]) -> list[Audio]:
-    sources = [source for source in read if isinstance(source, Audio)]
-    if len(sources) < len(read):
-        raise BadFile(next(source for source in read if isinstance(source, str)))
+def _checked(files: Sequence[Decoded]) -> list[Audio]:
+    """The audio of the sources of one signal. They must all have been read, and agree in rate and channels."""
+    sources = []
+    for file in files:
+        if isinstance(file, str):
+            raise BadFile(file)
+        sources.append(file)
     if len({(source.rate, len(source.samples)) for source in sources}) > 1:
         raise BadFile("mismatched: the sources differ in sample rate or channels")
     return sources
 
 
-def _describe(rows: list[Row], sources: list[Audio]) -> None:
+def _record_format(rows: list[Row], sources: list[Audio]) -> None:
+    """Write the sample rate and the duration into some rows, with whatever the decoder has noted."""
     for row in rows:
-        if sources:
-            row.update(sample_rate=sources[0].rate, seconds=sources[0].samples.shape[-1] / sources[0].rate)
-        for source in (source for source in sources if source.note):
-            remark(row, "note", source.note)
+        row.sample_rate = sources[0].rate
+        row.seconds = sources[0].samples.shape[-1] / sources[0].rate
+        for source in sources:
+            if source.note:
+                row.add_note(source.note)
 
 
 def _fitted(estimate: Audio, reference: Audio, rows: list[Row], align: bool) -> np.ndarray:
-    """An estimate's samples at the reference's rate, unless it is too different to be the same clip."""
-    (e, rate, note), notes = estimate, []
-    seconds, expected = e.shape[-1] / rate, reference.samples.shape[-1] / reference.rate
-    # Alignment can find the reference inside a longer recording.
-    if expected and (2 * seconds < expected or (seconds > 2 * expected and not align)):
-        raise BadFile(
-            f"too {'short' if seconds < expected else 'long'}: {seconds:.2f} s for a reference of {expected:.2f} s"
-        )
-    if rate != reference.rate:
-        e = audio.convert(estimate, reference.rate)
-        notes.append(f"converted from {rate} Hz to {reference.rate} Hz")
-    if len(e) != (channels := len(reference.samples)):
-        if 1 not in (len(e), channels):
-            raise BadFile(f"mismatched: {len(e)} channels for a reference of {channels}, which --mono would mix")
-        notes.append(f"the mono {'estimate' if len(e) == 1 else 'reference'} stands for every channel")
+    """An estimate's samples at the reference's rate. It fails if it is too different to be the same clip."""
+    seconds = estimate.samples.shape[-1] / estimate.rate
+    expected = reference.samples.shape[-1] / reference.rate
+    if 2 * seconds < expected:
+        raise BadFile(f"too short: {seconds:.2f} s for a reference of {expected:.2f} s")
+    if seconds > 2 * expected > 0 and not align:  # Aligning can find the reference inside a longer recording.
+        raise BadFile(f"too long: {seconds:.2f} s for a reference of {expected:.2f} s")
+
+    samples = estimate.samples
+    notes = [estimate.note] if estimate.note else []
+    if estimate.rate != reference.rate:
+        samples = decoding.convert(estimate, reference.rate)
+        notes.append(f"converted from {estimate.rate} Hz to {reference.rate} Hz")
+
+    channels, reference_channels = len(samples), len(reference.samples)
+    if channels != reference_channels:
+        if 1 not in (channels, reference_channels):
+            raise BadFile(
+                f"mismatched: {channels} channels for a reference of {reference_channels}, which --mono would mix"
+            )
+        notes.append(f"the mono {'estimate' if channels == 1 else 'reference'} stands for every channel")
+
     for row in rows:
-        for text in filter(None, (note, *notes)):
-            remark(row, "note", text)
-    return e
+        for note in notes:
+            row.add_note(note)
+    return samples
 
 
-def _spread(sources: Sequence[np.ndarray], channels: int) -> list[np.ndarray]:
+def _with_channels(sources: Sequence[np.ndarray], channels: int) -> list[np.ndarray]:
+    """Let each mono source stand for so many channels."""
     if any(len(source) not in (1, channels) for source in sources):
         raise BadFile("mismatched: the sources differ in channels")
-    return [x if len(x) == channels else np.broadcast_to(x, (channels, x.shape[-1])) for x in sources]
+    return [
+        source if len(source) == channels else np.broadcast_to(source, (channels, source.shape[-1]))
+        for source in sources
+    ]
+
+
+def _sum_of(sources: Sequence[Audio], time: int) -> np.ndarray:
+    padded = [_padded(source.samples, time) for source in sources]
+    if len(padded) == 1:
+        return padded[0]
+    return functools.reduce(np.add, map(decoding.as_float, padded))
 
 
 def _padded(samples: np.ndarray, time: int) -> np.ndarray:
-    return samples if samples.shape[-1] >= time else np.pad(samples, ((0, 0), (0, time - samples.shape[-1])))
+    missing = time - samples.shape[-1]
+    return np.pad(samples, ((0, 0), (0, missing))) if missing > 0 else samples

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ...errors import InputError
-from ..rows import GROUP_PREFIX
+from ..row_format import GROUP_PREFIX
 from ..spreadsheet import column_key
 
 Paths: TypeAlias = tuple[str, ...]  # One file for each source; an empty string stands for one that is missing.

@@ -3,34 +3,46 @@
 import base64
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..rows import PATHS, Row
+from ..rows import PATH_SEPARATOR, Row
 
-RANGE_DB = 80
-_LONGEST, _SHORTEST = 10.0, 3.0  # Seconds.
-_BYTES = 1_000_000  # Of one file's audio, so that ten files fit in a mail.
-_STEP = 0.016  # Seconds between frames, which are twice as long.
-_COLOURS = ((4, 4, 24), (70, 18, 110), (180, 54, 110), (248, 140, 60), (252, 250, 190))
+RANGE_DB = 80  # Of the spectrograms.
+_LONGEST_SECONDS = 10.0
+_SHORTEST_SECONDS = 3.0
+_BYTES_PER_FILE = 1_000_000  # For the audio of all its players, so that a page of ten files fits in a mail.
+_HOP_SECONDS = 0.016  # Between the frames of a spectrogram, which are twice as long.
+_COLOURS = ((4, 4, 24), (70, 18, 110), (180, 54, 110), (248, 140, 60), (252, 250, 190))  # From quiet to loud.
 
 
-class Track(NamedTuple):
-    """A player, or the reason why there is none."""
+@dataclass
+class Player:
+    """One signal on the page, or the reason why it cannot be heard."""
 
     name: str
     row: Row | None  # None for a reference.
-    audio: str = ""  # A data URL, like the picture.
-    picture: str = ""
+    audio: str = ""  # A data URL.
+    picture: str = ""  # That of its spectrogram.
     trouble: str = ""
+
+    @property
+    def transcript(self) -> str:
+        """What the recogniser has heard in it, if WER or CER was scored."""
+        if self.row is not None:
+            for name, text in self.row.texts.items():
+                if self.row.output(name).key == "transcript":
+                    return text
+        return ""
 
 
 class Excerpt(NamedTuple):
-    """The tracks, and what they show."""
+    """The players of one file, and which stretch of it they hold."""
 
-    tracks: list[Track]
+    players: list[Player]
     start: float = 0
     seconds: float = 0
     top_hertz: float = 0
@@ -43,115 +55,161 @@ class _Sound(NamedTuple):
     rate: int
 
 
-def excerpt(rows: Sequence[Row], focus: Row, per_source: bool) -> Excerpt:
-    """Of the rows of one file. A long one is cut to where the `focus` differs most from the reference."""
-    tracks, sounds = [], {}
-    for name, row, column in [
-        ("reference", focus, "reference_path"),
-        *((r["system"], r, "estimate_path") for r in rows),
-    ]:
-        cell, own = row.get(column, ""), row if column == "estimate_path" else None
-        paths = [cell] if os.path.isfile(cell) else cell.split(PATHS) if cell or own else []
-        for number, group in enumerate([paths] if per_source and paths else [[path] for path in paths], 1):
-            sound = _read(group, row, own is not None and (per_source or len(paths) == 1))
-            label = name if per_source or len(paths) == 1 else f"{name}, source {number}"
-            tracks.append(Track(label, own, trouble=sound if isinstance(sound, str) else ""))
-            sounds.update({} if isinstance(sound, str) else {len(tracks) - 1: sound})
-    if not sounds:
-        return Excerpt(tracks)
+class _Unplayable(Exception):
+    """The message tells the page's reader why."""
 
-    duration = max(x.shape[-1] / rate for x, rate in sounds.values())
-    affordable = _BYTES / sum(2 * len(x) * rate for x, rate in sounds.values())
-    seconds, start = min(duration, _LONGEST, max(affordable, _SHORTEST)), 0.0
+
+def excerpt(rows: Sequence[Row], focus: Row) -> Excerpt:
+    """The players for the rows of one file. A long file is cut to where `focus` differs most from the reference."""
+    players = []
+    playable: list[tuple[Player, _Sound]] = []
+    for player, paths, delay_ms in _signals_of(rows, focus):
+        players.append(player)
+        try:
+            playable.append((player, _read(paths, delay_ms, player.row)))
+        except _Unplayable as error:
+            player.trouble = str(error)
+    if not playable:
+        return Excerpt(players)
+
+    sounds = [sound for _, sound in playable]
+    duration = max(sound.samples.shape[-1] / sound.rate for sound in sounds)
+    bytes_per_second = sum(2 * len(sound.samples) * sound.rate for sound in sounds)
+    lossless_seconds = _BYTES_PER_FILE / bytes_per_second
+    seconds = min(duration, _LONGEST_SECONDS, max(lossless_seconds, _SHORTEST_SECONDS))
+    lossy = seconds > lossless_seconds
+
+    start = 0.0
     if seconds < duration:
-        own_sounds = [sound for index, sound in sounds.items() if tracks[index].row is focus]
-        others = [sound for index, sound in sounds.items() if tracks[index].row is not focus]
-        start = _worst_start(own_sounds or others, others if own_sounds else [], seconds)
-    cut = {
-        index: _Sound(_span(x, round(start * rate), round(seconds * rate)), rate) for index, (x, rate) in sounds.items()
-    }
-    levels, peak = (
-        {index: _levels(sound) for index, sound in cut.items()},
-        max(1, *(abs(x).max() for x, _ in cut.values())),
-    )
-    top, bins = max(1e-9, *(level.max() for level in levels.values())), max(level.shape[1] for level in levels.values())
-    for index, (x, rate) in cut.items():
-        audio, picture = _audio(x / peak, rate, seconds > affordable), _picture(levels[index] / top, bins)
-        tracks[index] = tracks[index]._replace(audio=audio, picture=picture)
-    return Excerpt(
-        tracks, start, seconds, max(rate for _, rate in cut.values()) / 2, seconds == duration, seconds > affordable
-    )
+        of_focus = [sound for player, sound in playable if player.row is focus]
+        others = [sound for player, sound in playable if player.row is not focus]
+        start = _worst_start(of_focus, others, seconds) if of_focus else _worst_start(others, [], seconds)
+    cuts = [_Sound(_span(samples, round(start * rate), round(seconds * rate)), rate) for samples, rate in sounds]
+
+    # All players share one gain, and all spectrograms one scale.
+    spectrograms = [_magnitudes(cut) for cut in cuts]
+    peak = max(1, *(abs(cut.samples).max() for cut in cuts))
+    loudest_bin = max(1e-9, *(magnitudes.max() for magnitudes in spectrograms))
+    bins = max(magnitudes.shape[1] for magnitudes in spectrograms)
+    for (player, _), cut, magnitudes in zip(playable, cuts, spectrograms, strict=True):
+        player.audio = _audio_url(cut.samples / peak, cut.rate, lossy)
+        player.picture = _picture_url(magnitudes / loudest_bin, bins)
+    top_hertz = max(cut.rate for cut in cuts) / 2
+    return Excerpt(players, start, seconds, top_hertz, whole=seconds == duration, lossy=lossy)
 
 
-def _read(paths: list[str], row: Row, shifted: bool) -> _Sound | str:
-    """The sum of some files, if `shifted` less the row's delay, which of several sources is only one's."""
+def _signals_of(rows: Sequence[Row], focus: Row) -> Iterator[tuple[Player, list[str], float]]:
+    """An empty player for the reference and for each system, with the files that it sums and their delay in ms."""
+    sides: list[tuple[str, Row | None, str]] = [(row.system, row, row.estimate_path or "") for row in rows]
+    if focus.reference_path:
+        sides.insert(0, ("reference", None, focus.reference_path))
+    for name, row, joined_paths in sides:
+        paths = [joined_paths] if os.path.isfile(joined_paths) else joined_paths.split(PATH_SEPARATOR)
+        if focus.source is not None or len(paths) == 1:  # Several files of one stem are its parts.
+            yield Player(name, row), paths, 0.0 if row is None else row.delay_ms or 0.0
+        else:  # These are a file's sources. The row has the delay of only one of them, so none is shifted.
+            for number, path in enumerate(paths, 1):
+                yield Player(f"{name}, source {number}", row), [path], 0.0
+
+
+def _read(paths: list[str], delay_ms: float, row: Row | None) -> _Sound:
+    """The sum of some files, in mono or stereo, with a delay taken out."""
     if not any(paths):
-        return row.get("reason", "The results hold no path for it.")
-    if gone := [path for path in paths if not os.path.isfile(path)]:
-        return f"The audio is not at {gone[0]} any more."
-    from ..audio import decoding as audio  # It brings torch, which a page without audio does not need.
+        raise _Unplayable(row.reason if row and row.reason else "The results hold no path for it.")
+    for path in paths:
+        if not os.path.isfile(path):
+            raise _Unplayable(f"The audio is not at {path} any more.")
+    from ..audio import decoding  # It imports torch, which a page without audio does not need.
 
     try:
-        parts = [audio.read(path) for path in paths]
-    except audio.BadFile as error:
-        return f"The audio cannot be read: {error}."
-    rate, time = parts[0].rate, max(part.samples.shape[-1] for part in parts)
-    if len({(part.rate, len(part.samples)) for part in parts}) > 1 or not (time and 1000 <= rate <= 192_000):
-        return "The audio is empty, or of a kind that a browser does not play."
-    samples = np.nan_to_num(sum(_span(audio.as_float(part.samples), 0, time) for part in parts), posinf=0, neginf=0)
-    delay = round(row.get("delay_ms", 0) * rate / 1000) * shifted
-    samples = samples if len(samples) <= 2 else samples.mean(0, keepdims=True)
-    return _Sound(_span(np.pad(samples, ((0, 0), (max(-delay, 0), 0))), max(delay, 0), max(time - delay, 1)), rate)
+        parts = [decoding.read(path) for path in paths]
+    except decoding.BadFile as error:
+        raise _Unplayable(f"The audio cannot be read: {error}.") from error
+    rate = parts[0].rate
+    time = max(part.samples.shape[-1] for part in parts)
+    parts_agree = len({(part.rate, len(part.samples)) for part in parts}) == 1
+    if not (parts_agree and time > 0 and 1000 <= rate <= 192_000):
+        raise _Unplayable("The audio is empty, or of a kind that a browser does not play.")
+
+    total = sum(_span(decoding.as_float(part.samples), 0, time) for part in parts)
+    samples = np.nan_to_num(total, posinf=0, neginf=0)
+    if len(samples) > 2:
+        samples = samples.mean(0, keepdims=True)
+    delay = round(delay_ms * rate / 1000)
+    if delay < 0:
+        return _Sound(np.pad(samples, ((0, 0), (-delay, 0))), rate)
+    return _Sound(_span(samples, delay, time - delay), rate)
 
 
-def _span(samples: np.ndarray, start: int, size: int) -> np.ndarray:
-    piece = samples[:, start : start + size]
-    return np.pad(piece, ((0, 0), (0, max(size, 1) - piece.shape[-1])))
+def _span(array: np.ndarray, start: int, size: int) -> np.ndarray:
+    """So many columns from `start` on, and at least one. Zeros stand for those that the array lacks."""
+    size = max(size, 1)
+    piece = array[:, start : start + size]
+    return np.pad(piece, ((0, 0), (0, size - piece.shape[-1])))
 
 
-def _levels(sound: _Sound) -> np.ndarray:
-    """Magnitudes as `(frames, bins)`. Frames and bins are as far apart at every rate."""
-    size, mono = round(2 * _STEP * sound.rate), sound.samples.mean(0, dtype=np.float32)
-    starts = (np.arange(0, len(mono) / sound.rate, _STEP) * sound.rate).astype(int)
-    frames, window = np.lib.stride_tricks.sliding_window_view(np.pad(mono, size), size), np.hanning(size) / size
-    blocks = np.array_split(starts + size // 2, len(starts) // 1024 + 1)
+def _magnitudes(sound: _Sound) -> np.ndarray:
+    """A spectrogram as `(frames, bins)`. Its frames and its bins are as far apart at every sample rate."""
+    size = round(2 * _HOP_SECONDS * sound.rate)
+    mono = sound.samples.mean(0, dtype=np.float32)
+    centres = (np.arange(0, len(mono) / sound.rate, _HOP_SECONDS) * sound.rate).astype(int)
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(mono, size), size)
+    window = np.hanning(size) / size
+    blocks = np.array_split(centres + size // 2, len(centres) // 1024 + 1)  # In blocks, to bound the memory.
     return np.concatenate([abs(np.fft.rfft(frames[block] * window)).astype(np.float32) for block in blocks])
 
 
-def _worst_start(own: list[_Sound], others: list[_Sound], seconds: float) -> float:
-    """Where the roots of the magnitudes differ most, whatever the gain, or without any other sound are largest."""
+def _worst_start(sources: list[_Sound], others: list[_Sound], seconds: float) -> float:
+    """The start of the stretch in which some sources differ most from other sounds, or without those are loudest.
+
+    The first source is compared with the first of the others, and so on. Those start with the references.
+    """
     errors = []
-    for index, sound in enumerate(own):
-        x = np.sqrt(_levels(sound))
-        y = np.sqrt(_levels(others[min(index, len(others) - 1)])) if others else 0 * x
-        x = _span(x.T, 0, len(y)).T
-        x, y = x[:, : y.shape[1]], y[:, : x.shape[1]]
-        gain = np.median(y.sum(1)) / np.median(x.sum(1)) if np.median(x.sum(1)) and np.median(y.sum(1)) else 1
-        errors.append(np.square(gain * x - y).sum(1))
-    error, width = (
-        sum(_span(own[None], 0, len(errors[0]))[0] for own in errors),
-        min(int(seconds / _STEP), len(errors[0])),
-    )
-    return float(np.convolve(np.asarray(error), np.hanning(width) + 1, "valid").argmax()) * _STEP
+    for index, source in enumerate(sources):
+        other = others[min(index, len(others) - 1)] if others else None
+        errors.append(_error_of_each_frame(source, other))
+    frames = len(errors[0])
+    total = np.sum([_span(error[None], 0, frames)[0] for error in errors], 0)
+    width = min(int(seconds / _HOP_SECONDS), frames)
+    weights = np.hanning(width) + 1  # They put the damage near the middle of the stretch.
+    return float(np.convolve(total, weights, "valid").argmax()) * _HOP_SECONDS
 
 
-def _audio(samples: np.ndarray, rate: int, lossy: bool) -> str:
+def _error_of_each_frame(sound: _Sound, other: _Sound | None) -> np.ndarray:
+    """The squared distance between the roots of two sounds' magnitudes, after bringing them to the same level."""
+    roots = np.sqrt(_magnitudes(sound))
+    other_roots = np.zeros_like(roots) if other is None else np.sqrt(_magnitudes(other))
+    bins = min(roots.shape[1], other_roots.shape[1])
+    roots = _span(roots.T, 0, len(other_roots)).T[:, :bins]
+    other_roots = other_roots[:, :bins]
+
+    level = np.median(roots.sum(1))
+    other_level = np.median(other_roots.sum(1))
+    gain = other_level / level if level and other_level else 1
+    return np.square(gain * roots - other_roots).sum(1)
+
+
+def _audio_url(samples: np.ndarray, rate: int, lossy: bool) -> str:
     import soundfile
 
-    soundfile.write(stream := io.BytesIO(), samples.T, rate, format="OGG" if lossy else "FLAC")
-    return _url("audio/ogg" if lossy else "audio/flac", stream)
+    stream = io.BytesIO()
+    soundfile.write(stream, samples.T, rate, format="OGG" if lossy else "FLAC")
+    return _data_url("audio/ogg" if lossy else "audio/flac", stream)
 
 
-def _picture(levels: np.ndarray, bins: int) -> str:
+def _picture_url(magnitudes: np.ndarray, bins: int) -> str:
+    """A spectrogram of magnitudes up to 1, with so many bins and the low frequencies at the bottom."""
     from PIL import Image
 
-    shade = 1 + 20 * np.log10(_span(levels, 0, bins).T[::-1] + 1e-12) / RANGE_DB
-    colours = [np.interp(shade, np.linspace(0, 1, len(_COLOURS)), channel) for channel in zip(*_COLOURS, strict=True)]
-    Image.fromarray(np.stack(colours, -1).astype(np.uint8)).resize((560, 128)).save(
-        stream := io.BytesIO(), "JPEG", quality=72
-    )
-    return _url("image/jpeg", stream)
+    upright = _span(magnitudes, 0, bins).T[::-1]
+    shade = 1 + 20 * np.log10(upright + 1e-12) / RANGE_DB
+    stops = np.linspace(0, 1, len(_COLOURS))
+    channels = [np.interp(shade, stops, channel) for channel in np.transpose(_COLOURS)]
+    picture = Image.fromarray(np.stack(channels, -1).astype(np.uint8)).resize((560, 128))
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=72)
+    return _data_url("image/jpeg", stream)
 
 
-def _url(kind: str, stream: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
+def _data_url(media_type: str, stream: io.BytesIO) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -1,33 +1,42 @@
-"""What stands where in a table, whatever it is printed in."""
+"""What stands where in a table, whichever format it is printed in."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...measures import Output
-from .statistics import Estimate, holm_limit
-from .summary import Block, Cell
+from .statistics import Interval, holm_limit
+from .summary import Block, SystemScore
 
 
 class Entry(NamedTuple):
-    """One cell: a user's text, or a number."""
+    """One cell of a table: a user's text, or a number."""
 
     text: str = ""
     is_number: bool = False
-    half: str = ""  # Of a symmetric interval.
-    bounds: str = ""  # Of any other.
+    half: str = ""  # Half the width of the number's interval, if that is symmetric.
+    bounds: str = ""  # Otherwise its two ends, in brackets.
     best: bool = False
     significant: bool = False
-    maximize: bool | None = None  # For a metric's heading.
+    maximize: bool | None = None  # For a metric's heading, which gets an arrow.
 
 
 class Table(NamedTuple):
-    """The first `labels` entries of each line say what it is."""
+    """A header, and sections of lines. The first `labels` entries of each line say what the line is."""
 
     header: list[Entry]
     sections: list[list[list[Entry]]]
     labels: int
     footnote: str
+
+
+class _Results(NamedTuple):
+    """What one column of one section shows."""
+
+    by_system: dict[str, SystemScore]
+    output: Output
+    decimals: int
 
 
 def lay_out(
@@ -40,105 +49,118 @@ def lay_out(
     shares: bool = False,
     intervals: bool = True,
 ) -> Table:
-    """For each group its systems, their differences from the baseline, and the count of files.
+    """A section for each group of files, with its systems, their differences from the baseline and the count of files.
 
-    The columns are the metrics or, `per_source`, the sources, with a section for each metric.
+    The columns are the metrics. If `per_source`, they are the sources instead, and each metric has its own section.
+    `shares` adds the share of files that each system has improved.
     """
-    cells = [(key, cell) for block in blocks.values() for own in block.values() for key, cell in own.items()]
-    tests = [cell.p for _, cell in cells if not math.isnan(cell.p)]
-    decimals = {key: _decimals(output, [cell for own, cell in cells if own == key]) for key, output in outputs.items()}
+    results_by_metric = {
+        key: [results[key] for block in blocks.values() for results in block.values()] for key in outputs
+    }
+    p_values = [result.p for results in results_by_metric.values() for result in results if not math.isnan(result.p)]
+    decimals = {key: _decimals(output, results_by_metric[key]) for key, output in outputs.items()}
     headings = {key: Entry(output.label, maximize=output.maximize) for key, output in outputs.items()}
-    lines = _Lines(outputs, decimals, baseline, holm_limit(tests), shares, intervals)
+    writer = _SectionWriter(baseline, holm_limit(p_values), shares, intervals)
 
-    sections, sources = [], list(dict.fromkeys(group[-1] for group in blocks)) if per_source else []
-    for group in dict.fromkeys(group[: len(by)] for group in blocks):
-        first = [Entry(value or "(empty)") for value in group]
+    def column(block: Block, key: str) -> _Results:
+        return _Results({system: results[key] for system, results in block.items()}, outputs[key], decimals[key])
+
+    groups = dict.fromkeys(key[: len(by)] for key in blocks)
+    sources = list(dict.fromkeys(key[-1] for key in blocks)) if per_source else []
+    sections = []
+    for group in groups:
+        group_labels = [Entry(value or "(empty)") for value in group]
         if per_source:
-            parts = [
-                ([*first, headings[key]], [(blocks[(*group, source)], key) for source in sources]) for key in outputs
-            ]
+            for key in outputs:
+                columns = [column(blocks[(*group, source)], key) for source in sources]
+                sections.append(writer.section([*group_labels, headings[key]], columns))
         else:
-            parts = [(first, [(blocks[group], key) for key in outputs])]
-        for lead, columns in parts:
-            sections.append(
-                [
-                    [*(lead if not index else [Entry()] * len(lead)), *line]
-                    for index, line in enumerate(lines.of(columns))
-                ]
-            )
-    header = [*map(Entry, [*by, *["metric"] * per_source, "system"])]
-    footnote = f"* Significant at 5% by a paired test, after Holm's correction for this table's {len(tests)} tests."
-    footnote = (
-        footnote if len(tests) > 1 else "* Significant at 5% by a paired test (Holm's correction leaves one as it is)."
-    )
-    return Table(
-        [*header, *(map(Entry, sources) if per_source else headings.values())],
-        sections,
-        len(header),
-        footnote if tests else "",
-    )
+            sections.append(writer.section(group_labels, [column(blocks[group], key) for key in outputs]))
+
+    labels = [*by, "metric", "system"] if per_source else [*by, "system"]
+    columns_header = [Entry(source) for source in sources] if per_source else list(headings.values())
+    return Table([*map(Entry, labels), *columns_header], sections, len(labels), _footnote(len(p_values)))
 
 
-class _Lines(NamedTuple):
-    outputs: Mapping[str, Output]
-    decimals: Mapping[str, int]
+@dataclass
+class _SectionWriter:
     baseline: str | None
-    limit: float  # The largest p-value that is significant.
+    significant_up_to: float  # The largest p-value that gets a star.
     shares: bool
     intervals: bool
 
-    def of(self, columns: list[tuple[Block, str]]) -> Iterator[list[Entry]]:
-        systems = list(columns[0][0])
-        means = [
-            self._with_best([self._number(block[s][key].mean, key) for s in systems], key) for block, key in columns
-        ]
-        for system, line in zip(systems, zip(*means, strict=True), strict=True):
-            yield [Entry(system), *line]
-        if all(self.outputs[key].summary == "sum" for _, key in columns):
-            return
-        others = [system for system in systems if self.baseline not in (None, system)]
-        for system in others:
-            own = [(block[system][key], key) for block, key in columns]
-            changes = (self._number(c.difference, key, "+")._replace(significant=c.p <= self.limit) for c, key in own)
-            yield [Entry(f"{system} vs {self.baseline}"), *changes]
-        for system in others if self.shares else ():
-            shares = (block[system][key].improved for block, key in columns)
-            yield [Entry(f"{system} better on"), *(Entry("n/a" if math.isnan(x) else f"{x:.0%}") for x in shares)]
-        yield [
-            Entry("files"),
-            *(Entry(str(max(cells[key].files for cells in block.values()))) for block, key in columns),
-        ]
+    def section(self, labels: list[Entry], columns: list[_Results]) -> list[list[Entry]]:
+        """The lines of a section. Only the first shows the `labels`."""
+        first, *others = self._lines(columns)
+        blanks = [Entry()] * len(labels)
+        return [labels + first, *(blanks + line for line in others)]
 
-    def _number(self, estimate: Estimate | None, key: str, sign: str = "") -> Entry:
-        if estimate is None or math.isnan(estimate.value):
+    def _lines(self, columns: list[_Results]) -> list[list[Entry]]:
+        systems = list(columns[0].by_system)
+        summaries = [self._summaries(column) for column in columns]
+        lines = [[Entry(system), *(entries[system] for entries in summaries)] for system in systems]
+        if not any(column.output.is_score for column in columns):  # Counts of dropped frames are not compared.
+            return lines
+
+        compared = [] if self.baseline is None else [system for system in systems if system != self.baseline]
+        for system in compared:
+            differences = [self._difference(column, system) for column in columns]
+            lines.append([Entry(f"{system} vs {self.baseline}"), *differences])
+        if self.shares:
+            for system in compared:
+                shares = [_share(column.by_system[system].improved) for column in columns]
+                lines.append([Entry(f"{system} better on"), *shares])
+        counts = [max(result.files for result in column.by_system.values()) for column in columns]
+        lines.append([Entry("files"), *(Entry(str(count)) for count in counts)])
+        return lines
+
+    def _summaries(self, column: _Results) -> dict[str, Entry]:
+        """Each system's summary, with the best marked. Values that print alike are equally good."""
+        entries = {system: self._number(result.summary, column) for system, result in column.by_system.items()}
+        printed = {system: float(entry.text) for system, entry in entries.items() if entry.is_number}
+        if len(printed) < 2 or column.output.maximize is None or not column.output.is_score:
+            return entries
+        best = max(printed.values()) if column.output.maximize else min(printed.values())
+        return {system: entry._replace(best=printed.get(system) == best) for system, entry in entries.items()}
+
+    def _difference(self, column: _Results, system: str) -> Entry:
+        result = column.by_system[system]
+        entry = self._number(result.difference, column, sign="+")
+        return entry._replace(significant=result.p <= self.significant_up_to)
+
+    def _number(self, interval: Interval | None, column: _Results, sign: str = "") -> Entry:
+        if interval is None or math.isnan(interval.value):
             return Entry("n/a")
-        output, decimals = self.outputs[key], self.decimals[key]
-        value, low, high = (x * (100 if output.summary == "pooled" else 1) for x in estimate)
+        value, low, high = (number * column.output.scale for number in interval)
 
-        def shown(number: float, sign: str = "") -> str:
-            return f"{round(number, decimals) + 0.0:{sign}.{decimals}f}"  # Adding 0.0 removes the sign of -0.0.
+        def printed(number: float, sign: str = "") -> str:
+            rounded = round(number, column.decimals) + 0.0  # Adding 0.0 removes the sign of -0.0.
+            return f"{rounded:{sign}.{column.decimals}f}"
 
-        entry = Entry(shown(value, sign), is_number=True)
+        entry = Entry(printed(value, sign), is_number=True)
         if math.isnan(high) or not self.intervals:
             return entry
-        if output.summary == "mean" and math.isclose(high - value, value - low, abs_tol=1e-9):
-            return entry._replace(half=shown(high - value))
-        return entry._replace(bounds=f"[{shown(low)}, {shown(high)}]")
-
-    def _with_best(self, entries: list[Entry], key: str) -> list[Entry]:
-        """Values that print alike are equally good."""
-        output, values = self.outputs[key], [float(entry.text) for entry in entries if entry.is_number]
-        if len(values) < 2 or output.maximize is None or output.summary == "sum":
-            return entries
-        best = max(values) if output.maximize else min(values)
-        return [entry._replace(best=entry.is_number and float(entry.text) == best) for entry in entries]
+        if column.output.summary == "mean" and math.isclose(high - value, value - low, abs_tol=1e-9):
+            return entry._replace(half=printed(high - value))
+        return entry._replace(bounds=f"[{printed(low)}, {printed(high)}]")
 
 
-def _decimals(output: Output, cells: list[Cell]) -> int:
-    """Unless the metric says, three, or enough for three digits of the smallest mean."""
-    sizes = [abs(cell.mean.value) for cell in cells if abs(cell.mean.value) > 0]
-    return (
-        output.decimals
-        if output.decimals is not None
-        else min(max(3, 2 - math.floor(math.log10(min(sizes, default=1)))), 15)
-    )
+def _share(fraction: float) -> Entry:
+    return Entry("n/a" if math.isnan(fraction) else f"{fraction:.0%}")
+
+
+def _decimals(output: Output, results: list[SystemScore]) -> int:
+    """As many as the metric says. If it does not, three, or enough for three digits of the smallest summary."""
+    if output.decimals is not None:
+        return output.decimals
+    sizes = [abs(result.summary.value) for result in results if abs(result.summary.value) > 0]
+    for_three_digits = 2 - math.floor(math.log10(min(sizes, default=1)))
+    return min(max(3, for_three_digits), 15)
+
+
+def _footnote(tests: int) -> str:
+    if tests == 0:
+        return ""
+    if tests == 1:
+        return "* Significant at 5% by a paired test (Holm's correction leaves one as it is)."
+    return f"* Significant at 5% by a paired test, after Holm's correction for this table's {tests} tests."

@@ -1,57 +1,86 @@
 """What a reader of the table should know about the files behind it."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ..rows import SOURCE, Row
+from ..rows import Row
 from ..text import counted, listed
+from .summary import Summary
 
-_MOST_NAMES = 20
+_MOST_NAMES = 20  # In one line. It is also the most lines of failures for one system.
 
 
-def describe(rows: Sequence[Row], unmatched: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def about_files(rows: Sequence[Row], unmatched: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """One line for each failure, and one for each remark with the files that it concerns."""
-    systems: dict[str, list[Row]] = {}
+    rows_by_system: dict[str, list[Row]] = {}
     for row in rows:
-        systems.setdefault(row["system"], []).append(row)
-    for system, own in systems.items():
-        for line in _describe_system(own, unmatched.get(system, ())):
+        rows_by_system.setdefault(row.system, []).append(row)
+    for system, system_rows in rows_by_system.items():
+        for line in _about_system(system_rows, unmatched.get(system, ())):
             yield f"{system}: {line}"
-    for column in ("reference_path", *{name for row in rows for name in row if name.endswith("_text")}):
-        against: dict[str, set[str]] = {}
-        for row in (row for row in rows if column in row and row["status"] != "failed"):
-            against.setdefault(name_of(row), set()).add(row[column])
-        if differing := [name for name, own in against.items() if len(own) > 1]:
-            yield f"The systems differ in their {column}, so their scores may not compare ({listed(differing)})."
-    scored = [own for own in systems.values() if any(row["status"] == "ok" for row in own)]
-    if len(scored) > 1 and any(row["status"] == "failed" for own in scored for row in own):
+
+    yield from _about_differing_references(rows)
+
+    statuses = [{row.status for row in system_rows} for system_rows in rows_by_system.values()]
+    of_scored_systems = [of_system for of_system in statuses if "ok" in of_system]
+    if len(of_scored_systems) > 1 and any("failed" in of_system for of_system in of_scored_systems):
         yield "A file that failed for one system is left out of every system's mean."
 
 
-def name_of(row: Row) -> str:
-    """A row's file, or its track and stem."""
-    return f"{row['id']}/{row[SOURCE]}" if row.get(SOURCE) else row["id"]
+def about_kinds(summary: Summary) -> Iterator[str]:
+    """One line for each metric that has several columns, because its scores are of different kinds."""
+    kinds_by_metric: dict[str, list[str]] = {}
+    for key, column in summary.columns.items():
+        kinds_by_metric.setdefault(column.output.name, []).append(f"{column.output.label} as {key}")
+    for name, kinds in kinds_by_metric.items():
+        if len(kinds) > 1:
+            yield f"{name} holds scores of different kinds, which are not compared: {listed(kinds, 9)}."
 
 
-def _describe_system(rows: list[Row], unmatched: Sequence[str]) -> Iterator[str]:
-    failures: dict[str, list[str]] = {}
-    remarks: dict[str, list[str]] = {}
+def _about_system(rows: list[Row], unmatched: Sequence[str]) -> Iterator[str]:
+    files_by_failure: dict[str, list[str]] = {}
+    files_by_remark: dict[str, list[str]] = {}
     for row in rows:
-        if "reason" in row:
-            (failures if row["status"] == "failed" else remarks).setdefault(row["reason"], []).append(name_of(row))
-        for note in row["note"].split("; ") if "note" in row else ():
-            remarks.setdefault(note, []).append(name_of(row))
-    for reason, ids in list(failures.items())[:_MOST_NAMES]:
-        yield f"{listed(ids, _MOST_NAMES)} failed, {reason}"
-    if more := sum(map(len, list(failures.values())[_MOST_NAMES:])):
+        if row.reason and row.status == "failed":
+            files_by_failure.setdefault(row.reason, []).append(row.name)
+        elif row.reason:
+            files_by_remark.setdefault(row.reason, []).append(row.name)
+        for note in row.notes:
+            files_by_remark.setdefault(note, []).append(row.name)
+
+    failures = list(files_by_failure.items())
+    for reason, files in failures[:_MOST_NAMES]:
+        yield f"{listed(files, _MOST_NAMES)} failed, {reason}"
+    more = sum(len(files) for _, files in failures[_MOST_NAMES:])
+    if more:
         yield f"{more} more failed; --csv gives every reason"
     if unmatched:
         yield f"no reference for {counted(len(unmatched), 'file')} ({listed(unmatched, _MOST_NAMES)})"
-    for remark, ids in remarks.items():
-        yield f"{remark} ({counted(len(ids), 'file')}: {listed(ids)})"
-    if aligned := [row for row in rows if "delay_ms" in row]:
-        delays = [row["delay_ms"] for row in aligned]
+    for remark, files in files_by_remark.items():
+        yield f"{remark} ({counted(len(files), 'file')}: {listed(files)})"
+
+    delays = [row.delay_ms for row in rows if row.delay_ms is not None]
+    correlations = [row.correlation for row in rows if row.correlation is not None]
+    if delays and correlations:
         yield (
             f"median delay {statistics.median(delays):.1f} ms ({min(delays):.1f} to {max(delays):.1f}), "
-            f"median correlation {statistics.median(row['correlation'] for row in aligned):.3f}"
+            f"median correlation {statistics.median(correlations):.3f}"
         )
+
+
+def _about_differing_references(rows: Iterable[Row]) -> Iterator[str]:
+    """Joined results may have scored one file against different references, or against different texts."""
+    references: dict[str, dict[str, set[str]]] = {"reference_path": {}}  # By column, then by file.
+    for row in rows:
+        if row.status == "failed":
+            continue
+        against = {name: text for name, text in row.texts.items() if row.output(name).key == "text"}
+        if row.reference_path is not None:
+            against["reference_path"] = row.reference_path
+        for column, reference in against.items():
+            references.setdefault(column, {}).setdefault(row.name, set()).add(reference)
+
+    for column, of_files in references.items():
+        differing = [file for file, of_file in of_files.items() if len(of_file) > 1]
+        if differing:
+            yield f"The systems differ in their {column}, so their scores may not compare ({listed(differing)})."

@@ -1,25 +1,33 @@
-"""A report as one page of HTML that needs nothing else."""
+"""A report as one page of HTML that needs nothing else. This module gathers what `templates/page.html` shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..rows import LABEL, SOURCE, SUMMARY, Row
+from .. import row_format
+from ..rows import Row
 from ..text import printable
 from . import excerpts, tables
 from .layout import Table
-from .notes import name_of
 from .summary import Summary
-from .worst import Worst
+from .worst import Ranking
 
-_BINS = 30
+_HISTOGRAM_BINS = 30
+_LOWEST_BAR = 0.04  # Of the highest, so that a single file can be seen.
 
 
 def render(
-    summary: Summary, shown: Sequence[Table], kinds: Mapping[str, str], worst: Worst | None, **facts: Any
+    summary: Summary,
+    summary_tables: Sequence[Table],
+    column_types: Mapping[str, str],
+    ranking: Ranking | None,
+    *,
+    legend: str,
+    notes: Sequence[str],
+    about: Mapping[str, str],
 ) -> bytes:
-    """The page. `kinds` are the columns of the rows with their dtypes, and `facts` go to the template as they are."""
+    """The page. `column_types` are those of the saved rows, and `about` holds the footer's versions and models."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -27,94 +35,111 @@ def render(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str and not value.startswith("data:") else value,
+        finalize=_printable_unless_data,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    has_paths = any("estimate_path" in row for row in summary.rows)
+    has_paths = any(row.estimate_path for row in summary.rows)
     page = environment.get_template("page.html").render(
-        tables=shown,
+        tables=summary_tables,
         arrows=tables.ARROWS,
         systems=summary.systems,
         baseline=summary.baseline,
         files=len(summary.ids),
-        panels=list(_panels(summary)),
-        worst=worst,
-        cards=list(_cards(summary, worst, has_paths)) if worst else [],
+        panels=_histograms(summary),
+        ranking=ranking,
+        cards=_cards(summary, ranking, has_paths) if ranking else [],
         has_paths=has_paths,
         range_db=excerpts.RANGE_DB,
-        data=_data(summary, kinds),
-        **facts,
+        data=_table_of_files(summary, column_types),
+        legend=legend,
+        notes=notes,
+        about=about,
     )
     return page.encode("utf-8", "backslashreplace")
 
 
-def _panels(summary: Summary) -> Iterator[dict[str, Any]]:
-    """For each metric and source, every system's histogram on one axis."""
-    for shown in (shown for shown in summary.columns.values() if shown.output.summary != "sum"):
+def _printable_unless_data(value: Any) -> Any:
+    """Spell out control characters in users' text. Data URLs are long and hold none, and markup is not plain `str`."""
+    return printable(value) if type(value) is str and not value.startswith("data:") else value
+
+
+def _histograms(summary: Summary) -> list[dict[str, Any]]:
+    """A panel for each metric and source, with every system's histogram on one axis."""
+    panels = []
+    for column in summary.columns.values():
         for index, source in enumerate(summary.sources):
-            scores = shown.scores[:, index] * (100 if shown.output.summary == "pooled" else 1)
-            if np.isnan(scores).all():
+            scores = column.scores[:, index] * column.output.scale
+            if not column.output.is_score or np.isnan(scores).all():
                 continue
             low, high = np.nanmin(scores), np.nanmax(scores)
-            spare = 0.5 * np.isclose(low, high, atol=0) * (abs(low) or 1)
-            edges = np.linspace(low - spare, high + spare, _BINS + 1)
-            counts = np.stack([np.histogram(own, edges)[0] for own in scores])
-            heights = np.where(counts, np.maximum(counts / counts.max(), 0.04), 0).round(2).tolist()
-            ticks = [f"{edge:.3g}" for edge in edges[:: _BINS // 2]]
-            yield {"output": shown.output, "source": source, "heights": heights, "ticks": ticks}
+            if np.isclose(low, high, atol=0):  # All files score the same, and the axis still needs a width.
+                margin = 0.5 * (abs(low) or 1)
+                low, high = low - margin, high + margin
+            edges = np.linspace(low, high, _HISTOGRAM_BINS + 1)
+            counts = np.stack([np.histogram(of_system, edges)[0] for of_system in scores])
+            heights = np.where(counts, np.maximum(counts / counts.max(), _LOWEST_BAR), 0).round(2).tolist()
+            ticks = [f"{edge:.3g}" for edge in edges[:: _HISTOGRAM_BINS // 2]]
+            panels.append({"output": column.output, "source": source, "heights": heights, "ticks": ticks})
+    return panels
 
 
-def _cards(summary: Summary, worst: Worst, has_paths: bool) -> Iterator[dict[str, Any]]:
-    """Each file of the lists, once, with its audio."""
-    seen: set[str] = set()
-    for pick in (pick for picks in worst.lists.values() for pick in picks):
-        source = pick.row.get(SOURCE) if summary.per_source else None
-        if (name := name_of(pick.row | {SOURCE: source})) not in seen:
-            seen.add(name)
-            rows = [row for row in summary.rows if row["id"] == pick.row["id"] and source in (None, row.get(SOURCE))]
-            heard = excerpts.excerpt(rows, pick.row, summary.per_source) if has_paths else excerpts.Excerpt([])
-            lists = {
-                title: [own for own in picks if name_of(own.row) == name_of(pick.row)]
-                for title, picks in worst.lists.items()
-            }
-            yield {"name": name, "excerpt": heard, "lists": {title: own[0] for title, own in lists.items() if own}}
+def _cards(summary: Summary, ranking: Ranking, has_paths: bool) -> list[dict[str, Any]]:
+    """A card for each file in the ranking, with its audio and the lists that it is in."""
+    cards: dict[str, dict[str, Any]] = {}
+    for title, ranked_files in ranking.lists.items():
+        for ranked in ranked_files:
+            name = ranked.row.name
+            if name not in cards:
+                rows = [row for row in summary.rows if row.file == ranked.row.file]
+                excerpt = excerpts.excerpt(rows, ranked.row) if has_paths else excerpts.Excerpt([])
+                cards[name] = {"name": name, "excerpt": excerpt, "lists": {}}
+            cards[name]["lists"][title] = ranked
+    return list(cards.values())
 
 
-def _data(summary: Summary, kinds: Mapping[str, str]) -> dict[str, Any]:
-    """The rows for the page's script, with each metric's difference from the baseline."""
-    outputs = {shown.output.name: shown.output for shown in summary.columns.values()}
-    several = {shown.output.name for key, shown in summary.columns.items() if key != shown.output.name}
-    hidden = (SUMMARY, "_path", "_method", *(name + LABEL for name in outputs if name not in several))
-    names = [name for name in kinds if not name.endswith(hidden) and any(name in row for row in summary.rows)]
-    names.sort(key=lambda name: name in ("status", "reason", "note"))
+def _table_of_files(summary: Summary, column_types: Mapping[str, str]) -> dict[str, Any]:
+    """The saved rows, column by column, for the page's script. Each metric is followed by its change from the baseline.
 
-    def file_of(row: Row) -> tuple[str, str | None]:
-        return row["id"], row.get(SOURCE) if summary.per_source else None
+    A cell of text holds an index into `strings`, since texts repeat: systems share a clip's text, for one.
+    """
+    outputs = {column.output.name: column.output for column in summary.columns.values()}
+    of_several_kinds = {column.output.name for key, column in summary.columns.items() if key != column.output.name}
+    lines = [row_format.to_cells(row) for row in summary.rows]
+    names = row_format.readable_columns(column_types, without_headings_of=outputs.keys() - of_several_kinds)
+    names = [name for name in names if any(name in cells for cells in lines)]
+    names.sort(key=lambda name: name in ("status", "reason", "note"))  # These go last.
+    baseline_rows = {row.file: row for row in summary.rows if row.system == summary.baseline}
 
-    base = {file_of(row): row for row in summary.rows if row["system"] == summary.baseline}
     columns = []
-    texts: dict[str, int] = {}  # Each once: systems share a clip's text, and WER and CER a transcript.
+    strings: dict[str, int] = {}
     for name in names:
-        output, values = outputs.get(name), [row.get(name) for row in summary.rows]
-        if output is None and kinds[name] != "float64":
-            cells = [x if x is None or kinds[name] == "Int64" else texts.setdefault(str(x), len(texts)) for x in values]
-            columns.append({"name": printable(name), "number": kinds[name] == "Int64", "decimals": 0, "cells": cells})
-            continue
-        label = printable(output.label if output and name not in several else name)
-        scale, decimals = 100 if output and output.summary == "pooled" else 1, output.decimals if output else 2
-        sides = {label: values}
-        if output and base:
-            others = [base.get(file_of(row), {}) for row in summary.rows]
-            sides[f"Δ {label}"] = [
-                row[name] - other[name]
-                if name in row
-                and name in other
-                and row is not other
-                and row.get(name + LABEL) == other.get(name + LABEL)
-                else None
-                for row, other in zip(summary.rows, others, strict=True)
-            ]
-        for heading, own in sides.items():
-            cells = [None if x is None else float(f"{scale * x:.6g}") for x in own]
-            columns.append({"name": heading, "number": True, "decimals": decimals, "cells": cells})
-    return {"columns": columns, "strings": [printable(text) for text in texts]}
+        values = [cells.get(name) for cells in lines]
+        if name in outputs:
+            output = outputs[name]
+            heading = printable(name if name in of_several_kinds else output.label)
+            columns.append(_column_of_numbers(heading, values, output.decimals, output.scale))
+            if baseline_rows:
+                changes = [_change(name, row, baseline_rows.get(row.file)) for row in summary.rows]
+                columns.append(_column_of_numbers(f"Δ {heading}", changes, output.decimals, output.scale))
+        elif column_types[name] == "float64":
+            columns.append(_column_of_numbers(printable(name), values, decimals=2, scale=1))
+        elif column_types[name] == "Int64":
+            columns.append({"name": printable(name), "number": True, "decimals": 0, "cells": values})
+        else:
+            indices = [None if value is None else strings.setdefault(str(value), len(strings)) for value in values]
+            columns.append({"name": printable(name), "number": False, "decimals": 0, "cells": indices})
+    return {"columns": columns, "strings": [printable(text) for text in strings]}
+
+
+def _column_of_numbers(heading: str, values: list[Any], decimals: int | None, scale: int) -> dict[str, Any]:
+    cells = [None if value is None else float(f"{scale * value:.6g}") for value in values]
+    return {"name": heading, "number": True, "decimals": decimals, "cells": cells}
+
+
+def _change(name: str, row: Row, baseline: Row | None) -> float | None:
+    """A row's score minus the baseline's, if both have one and they are of the same kind."""
+    if baseline is None or row is baseline or name not in row.scores or name not in baseline.scores:
+        return None
+    if row.output(name).heading != baseline.output(name).heading:
+        return None
+    return row.scores[name] - baseline.scores[name]

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...errors import require
 from ..text import counted, printable
-from .statistics import Estimate
-from .summary import Block, Summary
+from .statistics import Interval
+from .summary import Block, Summary, TableColumn
 
 _BASELINE_COLOUR = "#7f7f7f"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for all eyes.
@@ -16,57 +16,81 @@ _LONGEST_NAME = 32
 
 
 def draw(summary: Summary, blocks: dict[tuple[str, ...], Block]) -> Any:
-    """A matplotlib figure of the files that the table's means cover. It needs no display."""
-    figures, baseline = require("matplotlib.figure", "Plotting"), summary.baseline
-    scored = [key for key, shown in summary.columns.items() if shown.output.summary != "sum"]
-    columns, block = [(key, source) for key in scored for source in range(len(summary.sources))], summary.systems
-    across = min(len(columns), 4 if len(columns) > 6 else 2 if len(columns) == 4 else 3)
-    down = math.ceil(len(columns) / across)
-    names = [printable(system) for system in block]
-    names = [name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :] for name in names]
-    size = (max(5.5, 3.2 * across + 0.09 * max(map(len, names))), down * (1.05 + 0.5 * len(block)) + 0.4)
-    figure = figures.Figure(figsize=size, dpi=150, layout="constrained")
+    """A matplotlib figure of the files that the table's summaries cover. It needs no display."""
+    matplotlib_figure = require("matplotlib.figure", "Plotting")
+    keys = [key for key, column in summary.columns.items() if column.output.is_score]
+    contents = [(key, source) for key in keys for source in range(len(summary.sources))]  # One for each panel.
+    across = _panels_across(len(contents))
+    down = math.ceil(len(contents) / across)
+    names = [_shortened(printable(system)) for system in summary.systems]
+
+    width = max(5.5, 3.2 * across + 0.09 * max(map(len, names)))
+    height = down * (1.05 + 0.5 * len(names)) + 0.4
+    figure = matplotlib_figure.Figure(figsize=(width, height), dpi=150, layout="constrained")
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
     panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-    for panel in panels[len(columns) :]:
+    for panel in panels[len(contents) :]:
         panel.remove()
 
-    for panel, (key, source) in zip(panels, columns, strict=False):
-        output, cells = summary.columns[key].output, list(blocks.values())[source]
-        for place, system in enumerate(block):
-            scores = summary.columns[key].scores[place, source]
-            if len(values := scores[~np.isnan(scores)]):
-                index = place - (baseline is not None)
-                colour = _BASELINE_COLOUR if system == baseline else _COLOURS[index % len(_COLOURS)]
-                scale = 100 if output.summary == "pooled" else 1
+    blocks_of_sources = list(blocks.values())
+    for panel, (key, source) in zip(panels, contents, strict=False):
+        column = summary.columns[key]
+        results = [blocks_of_sources[source][system][key] for system in summary.systems]
+        for place, system in enumerate(summary.systems):
+            scores = column.scores[place, source] * column.output.scale
+            interval = Interval(*(number * column.output.scale for number in results[place].summary))
+            if not np.isnan(scores).all():
                 _draw_system(
-                    panel, place, scale * values, Estimate(*(scale * x for x in cells[system][key].mean)), colour
+                    panel, place, scores[~np.isnan(scores)], interval, _colour(system, place, summary.baseline)
                 )
-        better = {True: ", higher is better", False: ", lower is better", None: ""}[output.maximize]
-        panel.set_title(printable(f"{output.label} {summary.sources[source]}".strip()), fontsize=11, parse_math=False)
-        panel.set_xlabel(
-            counted(max(own[key].files for own in cells.values()), "file") + better, fontsize=8, color="#555555"
-        )
-        panel.set_yticks(range(len(names)), names, parse_math=False)
-        panel.set_ylim(len(names) - 0.5, -0.5)
-        panel.tick_params(axis="y", length=0)
-        panel.grid(axis="x", color="#e5e5e5")
-        panel.set_axisbelow(True)
-        panel.spines[["top", "right", "left"]].set_visible(False)
+        _label_panel(panel, column, summary.sources[source], max(result.files for result in results), names)
     figure.supxlabel(
         "Dots: files. Box: quartiles. Black: the table's value and its 95% interval.", fontsize=9, color="#555555"
     )
     return figure
 
 
-def _draw_system(panel: Any, place: int, values: np.ndarray, mean: Estimate, colour: str) -> None:
-    spread = (np.arange(len(values)) * 0.618034 + 0.5) % 1 - 0.5  # Even, and the same in every run.
-    few = len(values) < 100
-    alpha = 0.7 if few else max(0.05, 5 / math.sqrt(len(values)))
-    panel.scatter(values, place + 0.5 * spread, s=14 if few else 5, color=colour, alpha=alpha, linewidths=0)
-    low, median, high = np.percentile(values, [25, 50, 75])
+def _panels_across(panels: int) -> int:
+    if panels > 6:
+        return 4
+    return 2 if panels == 4 else min(panels, 3)
+
+
+def _shortened(name: str) -> str:
+    """Names of systems are paths, which differ at their ends."""
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
+
+
+def _colour(system: str, place: int, baseline: str | None) -> str:
+    if system == baseline:
+        return _BASELINE_COLOUR
+    among_the_others = place if baseline is None else place - 1  # The baseline comes first.
+    return _COLOURS[among_the_others % len(_COLOURS)]
+
+
+def _label_panel(panel: Any, column: TableColumn, source: str, files: int, system_names: list[str]) -> None:
+    direction = {True: ", higher is better", False: ", lower is better", None: ""}[column.output.maximize]
+    panel.set_title(printable(f"{column.output.label} {source}".strip()), fontsize=11, parse_math=False)
+    panel.set_xlabel(counted(files, "file") + direction, fontsize=8, color="#555555")
+    panel.set_yticks(range(len(system_names)), system_names, parse_math=False)
+    panel.set_ylim(len(system_names) - 0.5, -0.5)
+    panel.tick_params(axis="y", length=0)
+    panel.grid(axis="x", color="#e5e5e5")
+    panel.set_axisbelow(True)
+    panel.spines[["top", "right", "left"]].set_visible(False)
+
+
+def _draw_system(panel: Any, place: int, scores: np.ndarray, interval: Interval, colour: str) -> None:
+    # Steps of the golden ratio spread the dots evenly, and the same in every run.
+    jitter = (np.arange(len(scores)) * 0.618034 + 0.5) % 1 - 0.5
+    few = len(scores) < 100
+    alpha = 0.7 if few else max(0.05, 5 / math.sqrt(len(scores)))
+    panel.scatter(scores, place + 0.5 * jitter, s=14 if few else 5, color=colour, alpha=alpha, linewidths=0)
+
+    low, median, high = np.percentile(scores, [25, 50, 75])
     panel.barh(place, high - low, 0.66, low, color=(colour, 0.12), edgecolor=colour, linewidth=1)
     panel.vlines(median, place - 0.33, place + 0.33, color=colour, linewidth=1)
-    panel.plot(mean[1:], [place, place], color="black", linewidth=1.6)
-    panel.plot(mean[0], place, "D", color="black", markersize=4.5, markeredgecolor="white", markeredgewidth=0.5)
+
+    panel.plot([interval.low, interval.high], [place, place], color="black", linewidth=1.6)
+    panel.plot(interval.value, place, "D", color="black", markersize=4.5, markeredgecolor="white", markeredgewidth=0.5)
     panel.use_sticky_edges = False

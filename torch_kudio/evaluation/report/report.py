@@ -1,45 +1,67 @@
-"""The result of a run."""
+"""`Report`: the result of a run, as tables, as DataFrames and as files."""
 
 import math
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError
+from .. import row_format
 from ..corpus.items import group_columns
 from ..corpus.listing import PathLike
-from ..rows import GROUP_PREFIX, LABEL, SOURCE, SUMMARY, Row, described
-from ..text import listed
+from ..row_format import GROUP_PREFIX, SOURCE, Cells
+from ..rows import Row
 from . import notes, page, plot, storage, tables
-from . import worst as listening
 from .atomic import plot_format, replacing
 from .layout import Table, lay_out
-from .statistics import Estimate
-from .summary import Block, Cell, Summary
+from .merging import merge_reports
+from .statistics import Interval
+from .summary import Block, Summary, SystemScore
+from .worst import columns_named, rank
 
 if TYPE_CHECKING:
     import pandas
 
-_STATISTICS = ("mean", "low", "high", "files", "diff", "diff_low", "diff_high", "p", "improved")
+_LEGENDS = {"mean": "mean ± 95% interval", "median": "median [95% interval]", "pooled": "pooled rate [95% interval]"}
 
 
 class Report:
-    """Scores for each file, and their summary. `evaluate` and `Report.load` make one.
+    """The scores of each file, and their summary. It prints as a table.
 
-    Attributes:
-        metrics: The names of the metrics.
+    `evaluate`, `Report.load` and `ScoreCallback.report` make one. `per_file` is a DataFrame with a row for each system
+    and file, and `summary` is one with a row for each system.
+
+    Args:
+        rows: The result of each system on each file. A dict with the columns of `per_file` will do for each.
+        metrics: The names of the metrics that tables show.
         groups: The columns of `per_file` that came from a manifest.
         baseline: The name of the system that the others are compared with, or None.
         unmatched: For each system, the names of its files that have no reference.
+        hints: Advice to add to the `notes`.
         settings: The inputs and options of the run.
         versions: The versions of the packages that computed it.
+
+    All but `rows` and `hints` are also attributes.
+
+    Example:
+        >>> from torch_kudio import evaluate, samples
+        >>> noisy, clean = samples.noisy_pair(clips=3, snr_db=10)
+        >>> report = evaluate(list(clean), {"noisy": list(noisy)}, sample_rate=16000, metrics="snr")
+        >>> report.per_file["snr"].round(1).tolist()
+        [10.0, 10.0, 10.0]
+        >>> print(report.table("markdown", intervals=False))
+        | system | SNR (dB) ↑ |
+        | :-- | --: |
+        | noisy | 10.00 |
+        | files | 3 |
     """
 
     def __init__(
         self,
-        rows: Sequence[Row],
+        rows: Sequence[Row] | Sequence[Mapping[str, Any]],
         *,
         metrics: Sequence[str],
         groups: Sequence[str] = (),
@@ -49,41 +71,64 @@ class Report:
         settings: Mapping[str, Any] | None = None,
         versions: Mapping[str, str] | None = None,
     ) -> None:
-        self.metrics, self.groups, self.baseline = list(metrics), list(groups), baseline
+        self.metrics = list(metrics)
+        self.groups = list(groups)
+        self.baseline = baseline
         self.unmatched = {system: list(names) for system, names in (unmatched or {}).items()}
-        self.settings, self.versions = dict(settings or {}), dict(versions or {})
-        self._rows = sorted(rows, key=lambda row: row["system"] != baseline)
+        self.settings = dict(settings or {})
+        self.versions = dict(versions or {})
         self._hints = list(hints)
-        self._summaries: dict[tuple[str, ...], dict[tuple[str, ...], Block]] = {}
+
+        given: list[Any] = list(rows)
+        if not all(isinstance(row, Row) for row in given):
+            given = row_format.to_rows(given, self.metrics, self.groups)
+        self._rows: list[Row] = sorted(given, key=lambda row: row.system != baseline)  # The baseline comes first.
+        self._blocks_by_columns: dict[tuple[str, ...], dict[tuple[str, ...], Block]] = {}
 
     @classmethod
     def load(cls, path: PathLike, *more: PathLike, baseline: str | None = None) -> "Report":
-        """Read what `to_csv` or `to_json` wrote, in this release or an earlier one. A CSV names no `baseline`.
+        """Read what `to_csv` or `to_json` wrote, in this release or an earlier one.
 
-        Several results become one. A system that two of them score differently gets each file's name before its own.
+        Several files become one report. A system that two of them score differently gets each file's name before its
+        own. `baseline` names the system that the others are compared with, which a CSV file does not record.
         """
-        rows, arguments = storage.read_all([os.fspath(entry) for entry in (path, *more)])
-        systems = list(dict.fromkeys(row["system"] for row in rows))
+        paths = [os.fspath(file) for file in (path, *more)]
+        lines, facts = merge_reports(paths, [storage.read(file) for file in paths])
         if baseline is not None:
-            arguments["baseline"] = baseline
-        if arguments.get("baseline") not in (None, *systems):
-            raise InputError(f"The baseline must be one of {', '.join(systems)}, not {arguments['baseline']!r}.")
-        return cls(rows, **arguments)
+            facts["baseline"] = baseline
+        systems = list(dict.fromkeys(cells["system"] for cells in lines))
+        if facts.get("baseline") not in (None, *systems):
+            raise InputError(f"The baseline must be one of {', '.join(systems)}, not {facts['baseline']!r}.")
+        return cls(lines, **facts)
 
     def only(self, metrics: str | Sequence[str]) -> "Report":
-        """The same report with some of its metrics, in the order given. A name also stands for `<name>_...`."""
+        """The same report with some of its metrics, in the order given. "dnsmos" stands for all `dnsmos_...`."""
+        names = metrics.split(",") if isinstance(metrics, str) else metrics
         chosen = []
-        for name in (x.strip() for x in (metrics.split(",") if isinstance(metrics, str) else metrics) if x.strip()):
-            key = name if name in self.metrics else name.lower().replace("-", "_")
-            if not (found := [key] if key in self.metrics else [x for x in self.metrics if x.startswith(f"{key}_")]):
+        for name in filter(None, map(str.strip, names)):
+            columns = columns_named(name, self.metrics)
+            if not columns:
                 raise InputError(f"The results have no metric {name!r}. They have {', '.join(self.metrics)}.")
-            chosen += found
+            chosen += columns
         if not chosen:
             raise InputError(f"Name at least one of the metrics {', '.join(self.metrics)}.")
-        gone = {name + end for name in self.metrics if name not in chosen for end in ("", LABEL, SUMMARY)}
-        rows = [{name: cell for name, cell in row.items() if name not in gone} for row in self._rows]
-        kept = {name: getattr(self, name) for name in ("groups", "baseline", "unmatched", "settings", "versions")}
-        return Report(rows, metrics=list(dict.fromkeys(chosen)), hints=self._hints, **kept)
+
+        dropped = set(self.metrics) - set(chosen)
+        rows = []
+        for row in self._rows:
+            scores = {name: score for name, score in row.scores.items() if name not in dropped}
+            outputs = {name: output for name, output in row.outputs.items() if name not in dropped}
+            rows.append(replace(row, scores=scores, outputs=outputs))
+        return Report(
+            rows,
+            metrics=list(dict.fromkeys(chosen)),
+            groups=self.groups,
+            baseline=self.baseline,
+            unmatched=self.unmatched,
+            hints=self._hints,
+            settings=self.settings,
+            versions=self.versions,
+        )
 
     @cached_property
     def per_file(self) -> "pandas.DataFrame":
@@ -91,20 +136,20 @@ class Report:
         import pandas
 
         columns = {}
-        for name, kind in self._columns.items():
-            if kind == "str":  # Arrow's strings cannot hold every file name.
-                columns[name] = pandas.Series([row.get(name, "") for row in self._rows], dtype=object)
+        for name, dtype in self._column_types.items():
+            if dtype == "str":  # Arrow's strings cannot hold every file name, so these are Python's.
+                columns[name] = pandas.Series([cells.get(name, "") for cells in self._lines], dtype=object)
             else:
-                columns[name] = pandas.Series([row.get(name) for row in self._rows], dtype=kind)
+                columns[name] = pandas.Series([cells.get(name) for cells in self._lines], dtype=dtype)
         return pandas.DataFrame(columns)
 
     @cached_property
     def summary(self) -> "pandas.DataFrame":
-        """A row for each system, and each metric's mean, median or pooled rate under its name.
+        """A row for each system, with each metric's mean, median or pooled rate under its name.
 
-        `<name>_low` and `<name>_high` bound the 95% interval and `<name>_files` counts the files. With a baseline,
+        `<name>_low` and `<name>_high` bound the 95% interval, and `<name>_files` counts the files. With a baseline,
         `<name>_diff`, `<name>_diff_low` and `<name>_diff_high` give the paired difference from it, `<name>_p` its
-        p-value and `<name>_improved` the share of files that are better. Where each source has its rows, the index
+        p-value and `<name>_improved` the share of files that are better. If each source has its own rows, the index
         starts with the source, or "average".
         """
         return self.by()
@@ -112,122 +157,108 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """What a reader of the table should know: failures, unmatched names, conversions, delays."""
-        apart = [
-            f"{name} holds scores of different kinds, which are not compared: {listed(kinds, 9)}."
-            for name in self.metrics
-            if len(
-                kinds := [
-                    f"{x.output.label} as {key}" for key, x in self._summary.columns.items() if x.output.name == name
-                ]
-            )
-            > 1
-        ]
-        rows = self._rows if self._per_source else [{**row, SOURCE: None} for row in self._rows]
-        return [*notes.describe(rows, self.unmatched), *self._hints, *apart]
+        return [*notes.about_files(self._rows, self.unmatched), *self._hints, *notes.about_kinds(self._summary)]
 
     @property
     def legend(self) -> str:
-        """What the numbers in a table are."""
-        kinds = {shown.output.summary for shown in self._summary.columns.values()}
-        words = {
-            "mean": "mean ± 95% interval",
-            "median": "median [95% interval]",
-            "pooled": "pooled rate [95% interval]",
-        }
-        text = " or ".join(words[kind] for kind in words if kind in kinds).capitalize()
-        if not self._per_source and "permutation" in self._columns:
-            text += " over files, each the mean of its sources"
-        return text + ("; 'vs' rows are paired differences." if self.baseline is not None else ".")
+        """A sentence that says what the numbers in a table are."""
+        shown = {column.output.summary for column in self._summary.columns.values()}
+        legend = " or ".join(words for summary, words in _LEGENDS.items() if summary in shown).capitalize()
+        if not self._summary.per_source and any(row.permutation for row in self._rows):
+            legend += " over files, each the mean of its sources"
+        if self.baseline is not None:
+            legend += "; 'vs' rows are paired differences"
+        return f"{legend}."
 
     @property
     def failed(self) -> int:
-        """The number of rows that failed."""
-        return sum(row["status"] == "failed" for row in self._rows)
+        """The number of rows that have failed."""
+        return sum(row.status == "failed" for row in self._rows)
 
     def by(self, *columns: str) -> "pandas.DataFrame":
-        """The summary for each combination of values in a manifest's columns or `sample_rate`, which lead the index."""
+        """`summary` for each combination of values in a manifest's columns or `sample_rate`, which lead the index."""
         import pandas
 
-        names, blocks = self._blocks(columns)
-        statistics = _STATISTICS if self.baseline is not None else _STATISTICS[:4]
-        index, records = [], []
-        for group, block in blocks.items():
-            for system, cells in block.items():
-                index.append((*group, system))
-                records.append([value for cell in cells.values() for value in _numbers(cell)[: len(statistics)]])
-        headings = [
-            name if kind == "mean" else f"{name}_{kind}" for name in self._summary.columns for kind in statistics
-        ]
-        if repeated := [name for name in headings if headings.count(name) > 1]:
-            raise InputError(f"The summary needs the column {repeated[0]!r} for a statistic. Rename that metric.")
-        labels = pandas.MultiIndex.from_tuples(index, names=[*names, "system"])
-        return pandas.DataFrame(records, labels if names else labels.get_level_values(0), headings)
+        key_names, blocks = self._blocks(columns)
+        index = []
+        records = []
+        for key, block in blocks.items():
+            for system, results in block.items():
+                index.append((*key, system))
+                records.append(self._summary_record(results))
+        labels = pandas.MultiIndex.from_tuples(index, names=[*key_names, "system"])
+        return pandas.DataFrame(records, index=labels if key_names else labels.get_level_values(0))
 
     def table(
         self, format: str = "text", *, by: str | Sequence[str] = (), width: int | None = None, intervals: bool = True
     ) -> str:
-        """The summary as `"text"`, `"markdown"` or `"latex"`. Text wraps at `width`, by default the terminal's."""
-        table = self._table([by] if isinstance(by, str) else by, shares=format == "text", intervals=intervals)
+        """The summary as a table.
+
+        Args:
+            format: "text", "markdown" or "latex".
+            by: A manifest's columns, or `sample_rate`. Each combination of their values gets a section.
+            width: Where text wraps. The default is the terminal's width.
+            intervals: Whether to show the 95% intervals.
+        """
+        table = self._table(_as_list(by), shares=format == "text", intervals=intervals)
         return _rendered(table, format, width)
 
     def to_csv(self, path: PathLike) -> None:
         """Write `per_file`."""
         with replacing(path) as file:
-            file.write(storage.as_csv(self._rows, list(self._columns)))
+            file.write(storage.as_csv(self._lines, list(self._column_types)))
 
     def to_json(self, path: PathLike, *, by: Sequence[str | Sequence[str]] = ()) -> None:
         """Write the whole report, with a further summary for each column, or list of columns, in `by`."""
-        summary = []
-        for columns in ((), *([by] if isinstance(by, str) else by)):
-            names, blocks = self._blocks([columns] if isinstance(columns, str) else columns)
-            summary += [
-                {"group": dict(zip(names, group, strict=True)), "system": system, "metric": metric}
-                | {key: None if math.isnan(x) else x for key, x in zip(_STATISTICS, _numbers(cell), strict=True)}
-                for group, block in blocks.items()
-                for system, cells in block.items()
-                for metric, cell in cells.items()
-            ]
+        columns = self._summary.columns
         content = {
             "versions": self.versions,
             "settings": self.settings,
             "metrics": self.metrics,
-            "labels": {name: shown.output.label for name, shown in self._summary.columns.items()},
+            "labels": {key: column.output.label for key, column in columns.items()},
             "groups": self.groups,
             "baseline": self.baseline,
             "unmatched": self.unmatched,
             "hints": self._hints,
-            "summary": summary,
-            "per_file": [{name: row.get(name) for name in self._columns} for row in self._rows],
+            "summary": [entry for grouping in _groupings(by) for entry in self._summary_as_json(grouping)],
+            "per_file": [{name: cells.get(name) for name in self._column_types} for cells in self._lines],
         }
-        # A reader of format 1 would take the mean of each column over all of a system's rows.
-        means = [key for key, shown in self._summary.columns.items() if shown.output.summary == "mean"]
+        # A reader of format 1 takes the mean of each metric over all of a system's rows. Only then is that right.
+        means = [key for key, column in columns.items() if column.output.summary == "mean"]
+        fits_format_1 = means == self.metrics and not self._summary.per_source
         with replacing(path) as file:
-            file.write(storage.as_json(content, 1 if means == self.metrics and not self._per_source else 2))
+            file.write(storage.as_json(content, 1 if fits_format_1 else 2))
 
     def to_html(
         self, path: PathLike, *, worst: int = 5, worst_by: str | None = None, by: Sequence[str | Sequence[str]] = ()
     ) -> None:
-        """Write one page with the tables, the distributions, all rows, and the audio of the `worst` files."""
-        groups = [
-            [columns] if isinstance(columns, str) else columns for columns in ([by] if isinstance(by, str) else by)
-        ]
-        shown = [self._table(columns, shares=True) for columns in ((), *groups)]
-        picks, about = listening.find(self._summary, worst, worst_by), self.versions | self.settings.get("models", {})
+        """Write one page with the tables, the distributions, all rows, and the audio of the `worst` files.
+
+        `worst_by` names the metric that ranks them, by default the first. `by` adds tables as in `to_json`.
+        """
         content = page.render(
-            self._summary, shown, self._columns, picks, legend=self.legend, notes=self.notes, about=about
+            self._summary,
+            [self._table(grouping, shares=True) for grouping in _groupings(by)],
+            self._column_types,
+            rank(self._summary, worst, worst_by),
+            legend=self.legend,
+            notes=self.notes,
+            about=self.versions | self.settings.get("models", {}),
         )
         with replacing(path) as file:
             file.write(content)
 
     def worst(self, count: int = 5, by: str | None = None, *, format: str = "text") -> str:
         """Tables of the worst files and of the largest losses against the baseline, by default by the first metric."""
-        if (picks := listening.find(self._summary, count, by)) is None:
+        ranking = rank(self._summary, count, by)
+        if ranking is None:
             raise InputError("No metric says whether higher is better. Tell it: tk.measure(metric, maximize=...).")
-        return "\n\n".join(_rendered(table, format, None) for table in picks.tables(self.baseline))
+        return "\n\n".join(_rendered(table, format, None) for table in ranking.tables(self.baseline))
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A matplotlib figure of the distributions. Given a path, it is saved as a PNG, or as its extension says."""
-        figure = plot.draw(self._summary, self._blocks(())[1])
+        _, blocks = self._blocks(())
+        figure = plot.draw(self._summary, blocks)
         if path is not None:
             with replacing(path) as file:
                 figure.savefig(file, format=plot_format(path))
@@ -237,47 +268,85 @@ class Report:
         return self.table()
 
     @cached_property
-    def _columns(self) -> dict[str, str]:
-        return storage.kinds_of(self._rows, self.metrics, self.groups)
+    def _lines(self) -> list[Cells]:
+        """The rows as they are saved."""
+        return [row_format.to_cells(row) for row in self._rows]
 
-    @property
-    def _per_source(self) -> bool:
-        return SOURCE in self._columns and SOURCE not in self.groups
+    @cached_property
+    def _column_types(self) -> dict[str, str]:
+        return row_format.column_types(self._lines, self.metrics, self.groups)
 
     @cached_property
     def _summary(self) -> Summary:
-        return Summary(
-            self._rows, [described(name, self._rows) for name in self.metrics], self.baseline, self._per_source
-        )
+        return Summary(self._rows, self.metrics, self.baseline)
 
     def _blocks(self, by: Sequence[str]) -> tuple[list[str], dict[tuple[str, ...], Block]]:
-        """The names of the columns as the manifest has them, then any source, and the summary by them."""
-        columns = tuple(group_columns([name for name in by if name != SOURCE or not self._per_source], self.groups))
-        if columns not in self._summaries:
-            self._summaries[columns] = self._summary.blocks(columns)
-        return [column.removeprefix(GROUP_PREFIX) for column in columns] + [SOURCE] * self._per_source, self._summaries[
-            columns
-        ]
+        """The summary's blocks by some columns, and the name of each part of their keys, as the user has named it."""
+        per_source = self._summary.per_source
+        if per_source:  # The blocks are split by source anyway.
+            by = [name for name in by if name != SOURCE]
+        columns = tuple(group_columns(by, self.groups))
+        if columns not in self._blocks_by_columns:
+            self._blocks_by_columns[columns] = self._summary.blocks(columns)
 
-    def _table(self, by: Sequence[str], **options: bool) -> Table:
-        names, blocks = self._blocks(by)
-        outputs = {key: shown.output for key, shown in self._summary.columns.items()}
+        key_names = [column.removeprefix(GROUP_PREFIX) for column in columns]
+        if per_source:
+            key_names.append(SOURCE)
+        return key_names, self._blocks_by_columns[columns]
+
+    def _table(self, by: Sequence[str], *, shares: bool, intervals: bool = True) -> Table:
+        per_source = self._summary.per_source
+        key_names, blocks = self._blocks(by)
+        outputs = {key: column.output for key, column in self._summary.columns.items()}
+        labels = key_names[:-1] if per_source else key_names  # The sources become the table's columns.
         return lay_out(
-            blocks,
-            outputs,
-            names[: len(names) - self._per_source],
-            self.baseline,
-            per_source=self._per_source,
-            **options,
+            blocks, outputs, labels, self.baseline, per_source=per_source, shares=shares, intervals=intervals
         )
+
+    def _summary_record(self, results: Mapping[str, SystemScore]) -> dict[str, float]:
+        """One system's row of `summary`."""
+        record = {}
+        for metric, result in results.items():
+            for statistic, value in _statistics(result, compared=self.baseline is not None).items():
+                name = metric if statistic == "mean" else f"{metric}_{statistic}"
+                if name in record:
+                    raise InputError(f"The summary needs the column {name!r} for a statistic. Rename that metric.")
+                record[name] = value
+        return record
+
+    def _summary_as_json(self, by: Sequence[str]) -> list[dict[str, Any]]:
+        key_names, blocks = self._blocks(by)
+        entries = []
+        for key, block in blocks.items():
+            for system, results in block.items():
+                for metric, result in results.items():
+                    entry = {"group": dict(zip(key_names, key, strict=True)), "system": system, "metric": metric}
+                    statistics = _statistics(result, compared=True)
+                    entries.append(entry | {name: None if math.isnan(x) else x for name, x in statistics.items()})
+        return entries
+
+
+def _statistics(result: SystemScore, *, compared: bool) -> dict[str, float]:
+    """A result's numbers under their public names. "mean" also stands for a median or a pooled rate."""
+    summary = result.summary
+    statistics = {"mean": summary.value, "low": summary.low, "high": summary.high, "files": result.files}
+    if compared:
+        difference = result.difference or Interval()
+        statistics |= {"diff": difference.value, "diff_low": difference.low, "diff_high": difference.high}
+        statistics |= {"p": result.p, "improved": result.improved}
+    return statistics
+
+
+def _as_list(names: str | Sequence[Any]) -> list[Any]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _groupings(by: Sequence[str | Sequence[str]]) -> list[list[str]]:
+    """The columns of each table: none for the table of all files, and then those of each entry of `by`."""
+    return [[], *(_as_list(columns) for columns in _as_list(by))]
 
 
 def _rendered(table: Table, format: str, width: int | None) -> str:
     if format not in tables.FORMATS:
         raise InputError(f"The format must be one of {', '.join(tables.FORMATS)}, not {format!r}.")
     return tables.render(table, format, width or shutil.get_terminal_size((120, 24)).columns)
-
-
-def _numbers(cell: Cell) -> tuple[float, ...]:
-    """In the order of `_STATISTICS`."""
-    return (*cell.mean, cell.files, *(cell.difference or Estimate()), cell.p, cell.improved)

@@ -1,143 +1,216 @@
-"""Each system's summaries and paired differences, over the files that all systems share."""
+"""Each system's summaries and its paired differences from the baseline, over the files that all systems share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...measures import Output
 from ..corpus.stems import left_out
-from ..rows import LABEL, SOURCE, Row
+from ..rows import Row, output_in
 from ..text import natural
-from .statistics import Estimate, estimate, p_value
+from .statistics import Interval, p_value, summarise
 
-AVERAGE = "average"  # Stands among the sources.
+AVERAGE = "average"  # In tables, it stands among the sources.
 
 
-class Cell(NamedTuple):
-    """One system's result on one metric."""
+class SystemScore(NamedTuple):
+    """One system's result in one column of a table."""
 
     files: int
-    mean: Estimate  # Or whatever else its summary is.
-    difference: Estimate | None = None  # From the baseline, file by file. None for the baseline, or without one.
+    summary: Interval
+    difference: Interval | None = None  # From the baseline, file by file. None for the baseline, or if there is none.
     p: float = math.nan
-    improved: float = math.nan  # The share of files.
+    improved: float = math.nan  # The share of files that are better than the baseline's.
 
 
-Block = dict[str, dict[str, Cell]]  # By system, then by column.
+Block: TypeAlias = dict[str, dict[str, SystemScore]]  # The results of some files: by system, then by table column.
 
 
-class Shown(NamedTuple):
-    """A column of tables: one kind of one metric. Its output's label is the whole heading."""
+class TableColumn(NamedTuple):
+    """One kind of one metric. Scores of different kinds, such as wideband and raw PESQ, are never pooled."""
 
-    output: Output
+    output: Output  # Its label is the whole heading, with the unit.
     values: dict[str, np.ndarray]  # Of the output and its parts, as `(systems, sources, files)` with NaN for gaps.
     rows: list[Row]  # Those that hold a score of this kind.
 
     @property
     def scores(self) -> np.ndarray:
-        """The output's own values."""
+        """The values of the output itself."""
         return self.values[self.output.name]
 
 
 class Summary:
-    """The scores of a report as arrays."""
+    """A report's scores as arrays of `(systems, sources, files)`. Without rows per source, the one source is ""."""
 
-    def __init__(self, rows: Sequence[Row], outputs: Sequence[Output], baseline: str | None, per_source: bool) -> None:
-        self.rows, self.baseline = rows, baseline
-        keys = [(row["system"], row.get(SOURCE, "") if per_source else "", row["id"]) for row in rows]
-        self.systems, sources, self.ids = ([*dict.fromkeys(key[axis] for key in keys)] for axis in range(3))
-        self.sources, self.ids = sorted(sources, key=lambda source: left_out(source) is not None), sorted(self.ids)
-        indexes = [
-            {name: index for index, name in enumerate(names)} for names in (self.systems, self.sources, self.ids)
-        ]
-        self.places = tuple(np.array([index[key[axis]] for key in keys]) for axis, index in enumerate(indexes))
-        self.per_source = per_source
-        self.columns = {key: shown for output in outputs for key, shown in self._kinds(output).items()}
-        headings = [shown.output.label for shown in self.columns.values()]
-        for key, shown in self.columns.items():  # Two variants of a metric must not look alike.
-            if headings.count(shown.output.label) > 1:
-                self.columns[key] = shown._replace(output=replace(shown.output, label=f"{key}: {shown.output.label}"))
+    def __init__(self, rows: Sequence[Row], metrics: Sequence[str], baseline: str | None) -> None:
+        self.rows = rows
+        self.baseline = baseline
+        self.per_source = any(row.source is not None for row in rows)
+        self.systems = list(dict.fromkeys(row.system for row in rows))
+        self.ids = sorted({row.id for row in rows})
+        self.sources = sorted(dict.fromkeys(row.source or "" for row in rows), key=_is_sum_of_stems)  # Those go last.
+
+        self._shape = (len(self.systems), len(self.sources), len(self.ids))
+        self._places = (  # Where each row is in the arrays.
+            _indices([row.system for row in rows], self.systems),
+            _indices([row.source or "" for row in rows], self.sources),
+            _indices([row.id for row in rows], self.ids),
+        )
+
+        self.columns: dict[str, TableColumn] = {}
+        for name in metrics:
+            self.columns |= self._columns_of(output_in(rows, name))
+        headings = [column.output.label for column in self.columns.values()]
+        for key, column in self.columns.items():
+            if headings.count(column.output.label) > 1:  # Two variants of a metric must not look alike.
+                self.columns[key] = column._replace(
+                    output=replace(column.output, label=f"{key}: {column.output.label}")
+                )
 
     def blocks(self, by: Sequence[str] = ()) -> dict[tuple[str, ...], Block]:
-        """A block for each combination of values in the columns `by`, and within that for each source."""
-        groups = [tuple(str(row.get(column, "")) for column in by) for row in self.rows]
-        members = {
-            group: np.zeros((len(self.systems), len(self.sources), len(self.ids)), bool) for group in set(groups)
-        }
-        for group, *place in zip(groups, *self.places, strict=True):
-            members[group][tuple(place)] = True
-        chosen = {(source,) if self.per_source else (): [index] for index, source in enumerate(self.sources)}
-        if len(self.sources) > 1:  # A sum of stems, such as the accompaniment, counts only beside a single one.
-            parts = [index for index, source in enumerate(self.sources) if left_out(source) is None]
-            chosen[AVERAGE,] = parts if len(parts) > 1 else list(range(len(self.sources)))
+        """A block for each combination of values of the labels `by` and, with rows per source, for each source.
+
+        A block's key holds those values, followed by the source.
+        """
+        members_of_groups: dict[tuple[str, ...], np.ndarray] = {}
+        for row, system, source, file in zip(self.rows, *self._places, strict=True):
+            group = tuple(_label_of(row, name) for name in by)
+            if group not in members_of_groups:
+                members_of_groups[group] = np.zeros(self._shape, bool)
+            members_of_groups[group][system, source, file] = True
+
         blocks: dict[tuple[str, ...], Block] = {}
-        for group in sorted(members, key=lambda group: [natural(value) for value in group]):
-            for source, indexes in chosen.items():
-                cells = {key: self._cells(shown, members[group], indexes) for key, shown in self.columns.items()}
-                blocks[(*group, *source)] = {
-                    system: {key: own[index] for key, own in cells.items()} for index, system in enumerate(self.systems)
-                }
+        for group in sorted(members_of_groups, key=lambda group: [natural(value) for value in group]):
+            for source, indices in self._source_selections().items():
+                block: Block = {system: {} for system in self.systems}
+                for key, column in self.columns.items():
+                    results = self._results(column, members_of_groups[group], indices)
+                    for system, result in zip(self.systems, results, strict=True):
+                        block[system][key] = result
+                blocks[(*group, source) if self.per_source else group] = block
         return blocks
 
-    def _kinds(self, output: Output) -> dict[str, Shown]:
-        """Scores of different kinds, such as wideband and raw PESQ, are never pooled. The first keeps the name."""
-        labels = [row.get(output.name + LABEL, output.heading) if output.name in row else None for row in self.rows]
-        methods = [row.get(f"{output.name}_method") for row in self.rows]
-        if len(set(methods) - {None}) > 1:  # Another recogniser or normaliser makes another kind.
-            labels = [label and f"{label} by {method}" for label, method in zip(labels, methods, strict=True)]
-        kinds = [label for label in dict.fromkeys(labels) if label is not None]
-        unscored = next((row[output.name + LABEL] for row in self.rows if output.name + LABEL in row), output.heading)
-        shown: dict[str, Shown] = {}
-        for kind in kinds or [unscored]:
-            values = {}
-            for name in (output.name, *output.parts):
-                values[name] = np.full((len(self.systems), len(self.sources), len(self.ids)), math.nan)
-                own = [
-                    row.get(name, math.nan) if label == kind else math.nan
-                    for row, label in zip(self.rows, labels, strict=True)
-                ]
-                values[name][self.places] = own
-            if not output.absent_is_best:  # A system with no score at all takes no file from the others.
-                absent = np.isnan(values[output.name])
-                values[output.name][:, (absent & ~absent.all(-1, keepdims=True)).any(0)] = math.nan
-            rows = [row for row, label in zip(self.rows, labels, strict=True) if label == kind]
-            words = "".join(char if char.isalnum() else " " for char in kind.casefold()).split()
-            key = "_".join([output.name, *(word for word in words if word != output.name)]) if shown else output.name
-            shown[key] = Shown(replace(output, label=kind, unit=""), values, rows)
-        return shown
+    def _source_selections(self) -> dict[str, list[int]]:
+        """The sources behind each source's block, by their indices: each one alone, and then their average."""
+        selections = {source: [index] for index, source in enumerate(self.sources)}
+        if len(self.sources) > 1:
+            single_stems = [index for index, source in enumerate(self.sources) if not _is_sum_of_stems(source)]
+            # The accompaniment counts in the average of two stems, and not in that of four.
+            selections[AVERAGE] = single_stems if len(single_stems) > 1 else list(range(len(self.sources)))
+        return selections
 
-    def _cells(self, shown: Shown, members: np.ndarray, sources: list[int]) -> list[Cell]:
-        output, live = shown.output, (members & ~np.isnan(shown.scores))[:, sources]
-        if not output.absent_is_best:  # An average over fewer stems would not compare.
-            live &= (live.any(-1) == live.any((0, -1))).all(-1)[:, None, None]
+    def _columns_of(self, output: Output) -> dict[str, TableColumn]:
+        """A column for each kind of a metric's scores. The first kind has the metric's name as its key."""
+        kind_of_rows = self._kinds(output.name)
+        kinds = [kind for kind in dict.fromkeys(kind_of_rows) if kind is not None]
+        columns: dict[str, TableColumn] = {}
+        for kind in kinds or [output.heading]:
+            is_of_kind = [kind_of_row == kind for kind_of_row in kind_of_rows]
+            values = {name: self._as_array(name, is_of_kind) for name in (output.name, *output.parts)}
+            if not output.absent_is_best:
+                _drop_files_that_a_system_lacks(values[output.name])
+            rows = [row for row, chosen in zip(self.rows, is_of_kind, strict=True) if chosen]
+            key = _key_of_kind(output.name, kind) if columns else output.name
+            columns[key] = TableColumn(replace(output, label=kind, unit=""), values, rows)
+        return columns
 
-        def picked(system: int, mask: np.ndarray) -> dict[str, np.ndarray]:
-            kept = np.ix_(mask.any(1), mask.any(0))
-            return {
-                name: np.where(mask, values[system, sources], math.nan)[kept] for name, values in shown.values.items()
-            }
+    def _kinds(self, name: str) -> list[str | None]:
+        """The heading of each row's score, or None if it has none. Another recogniser or normaliser is another kind."""
+        methods = [row.text_about(name, "method") for row in self.rows]
+        methods_differ = len(set(methods) - {None}) > 1
+        kinds: list[str | None] = []
+        for row, method in zip(self.rows, methods, strict=True):
+            if name not in row.scores:
+                kinds.append(None)
+            elif methods_differ:
+                kinds.append(f"{row.output(name).heading} by {method}")
+            else:
+                kinds.append(row.output(name).heading)
+        return kinds
 
-        cells, base = [], self.systems.index(self.baseline) if self.baseline in self.systems else None
-        for system, mask in enumerate(live):
-            cell = Cell(int(mask.any(0).sum()), estimate(output, picked(system, mask)))
-            if base not in (None, system):
-                own, other = (picked(index, mask & live[base]) for index in (system, base))  # type: ignore[arg-type]
-                cell = Cell(cell.files, cell.mean, *_compared(output, own, other))
-            cells.append(cell)
-        return cells
+    def _as_array(self, name: str, chosen_rows: Sequence[bool]) -> np.ndarray:
+        array = np.full(self._shape, math.nan)
+        array[self._places] = np.where(chosen_rows, [row.scores.get(name, math.nan) for row in self.rows], math.nan)
+        return array
+
+    def _results(self, column: TableColumn, members: np.ndarray, sources: list[int]) -> list[SystemScore]:
+        """Each system's result over some files, which `members` marks, and some sources."""
+        output = column.output
+        counted = (members & ~np.isnan(column.scores))[:, sources]
+        if not output.absent_is_best:  # An average over fewer stems would not compare, so such a system gets none.
+            has_source = counted.any(-1)
+            has_all_sources = (has_source == has_source.any(0)).all(-1)
+            counted &= has_all_sources[:, None, None]
+
+        def values_of(system: int, mask: np.ndarray) -> dict[str, np.ndarray]:
+            """One system's values under a `(sources, files)` mask, less the sources and files that it leaves empty."""
+            not_empty = np.ix_(mask.any(1), mask.any(0))
+            masked = {name: np.where(mask, array[system, sources], math.nan) for name, array in column.values.items()}
+            return {name: array[not_empty] for name, array in masked.items()}
+
+        baseline = self.systems.index(self.baseline) if self.baseline in self.systems else None
+        results = []
+        for system, mask in enumerate(counted):
+            files = int(mask.any(0).sum())
+            summary = summarise(output, values_of(system, mask))
+            if baseline is None or system == baseline:
+                results.append(SystemScore(files, summary))
+                continue
+            paired = mask & counted[baseline]
+            difference, p, improved = _compared(output, values_of(system, paired), values_of(baseline, paired))
+            results.append(SystemScore(files, summary, difference, p, improved))
+        return results
 
 
 def _compared(
-    output: Output, own: dict[str, np.ndarray], other: dict[str, np.ndarray]
-) -> tuple[Estimate, float, float]:
-    """The difference, its p-value and the share of files that improved. What is pooled is tested by its numerator."""
-    tested = (*output.parts, output.name)[0]
-    differences = own | {name: own[name] - other[name] for name in (output.name, tested)}
-    if not own[tested].size or output.summary == "sum":
-        return estimate(output, differences), math.nan, math.nan
-    each = np.nanmean(differences[tested], 0)
-    improved = math.nan if output.maximize is None else float((each > 0 if output.maximize else each < 0).mean())
-    return estimate(output, differences), p_value(output, each), improved
+    output: Output, system: Mapping[str, np.ndarray], baseline: Mapping[str, np.ndarray]
+) -> tuple[Interval, float, float]:
+    """The paired difference, its p-value and the share of files that have improved.
+
+    A pooled rate is tested by its numerator, which for WER is each file's count of errors.
+    """
+    tested = output.parts[0] if output.parts else output.name
+    differences = dict(system)  # A pooled rate keeps its denominator.
+    for name in (output.name, tested):
+        differences[name] = system[name] - baseline[name]
+    difference = summarise(output, differences)
+    if differences[tested].size == 0 or output.summary == "sum":
+        return difference, math.nan, math.nan
+
+    of_each_file = np.nanmean(differences[tested], 0)
+    improved = math.nan
+    if output.maximize is not None:
+        is_better = of_each_file > 0 if output.maximize else of_each_file < 0
+        improved = float(is_better.mean())
+    return difference, p_value(output, of_each_file), improved
+
+
+def _drop_files_that_a_system_lacks(scores: np.ndarray) -> None:
+    """So a system gains nothing by failing on hard files. One with no score at all takes no file from the others."""
+    absent = np.isnan(scores)
+    has_some_score = ~absent.all(-1, keepdims=True)
+    scores[:, (absent & has_some_score).any(0)] = math.nan
+
+
+def _key_of_kind(name: str, heading: str) -> str:
+    """From "PESQ (nb, LQO)" to "pesq_nb_lqo"."""
+    words = "".join(char if char.isalnum() else " " for char in heading.casefold()).split()
+    return "_".join([name, *(word for word in words if word != name)])
+
+
+def _label_of(row: Row, name: str) -> str:
+    if name == "sample_rate":
+        return "" if row.sample_rate is None else str(row.sample_rate)
+    return str(row.labels.get(name, ""))
+
+
+def _is_sum_of_stems(source: str) -> bool:
+    return left_out(source) is not None
+
+
+def _indices(values: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    index_of = {name: index for index, name in enumerate(names)}
+    return np.array([index_of[value] for value in values], int)

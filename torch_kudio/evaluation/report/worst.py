@@ -1,17 +1,16 @@
 """The files to listen to first: the worst, and those that lose most against the baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...errors import InputError
 from ...measures import Output
-from ..rows import SOURCE, Row
+from ..rows import Row
 from .layout import Entry, Table
-from .notes import name_of
 from .summary import Summary
 
 
-class Pick(NamedTuple):
+class RankedFile(NamedTuple):
     """A file, by the row of the system that does worst on it."""
 
     row: Row
@@ -19,76 +18,99 @@ class Pick(NamedTuple):
     difference: float | None  # From the baseline.
 
 
-class Worst(NamedTuple):
-    """By one metric."""
+class Ranking(NamedTuple):
+    """The worst files by one metric."""
 
     output: Output
-    lists: dict[str, list[Pick]]  # By their titles.
-    scored: set[int]  # The identities of the rows that hold this kind of score.
+    lists: dict[str, list[RankedFile]]  # By their titles.
+    scored_rows: set[Row]  # The rows that hold this kind of score.
 
-    def of(self, row: Row) -> str:
-        """A row's score, if it has one."""
-        return self.shown(row[self.output.name]) if id(row) in self.scored else ""
+    def score_of(self, row: Row | None) -> str:
+        """A row's score as text, which is empty if it has none."""
+        if row is None or row not in self.scored_rows:
+            return ""
+        return self.printed(row.scores[self.output.name])
 
-    def shown(self, value: float | None, sign: str = "") -> str:
+    def printed(self, value: float | None, sign: str = "") -> str:
         """A score as tables print it."""
         if value is None:
             return "n/a"
         precision = ".4g" if self.output.decimals is None else f".{self.output.decimals}f"
-        return f"{value * (100 if self.output.summary == 'pooled' else 1):{sign}{precision}}"
+        return f"{value * self.output.scale:{sign}{precision}}"
 
     def tables(self, baseline: str | None) -> list[Table]:
-        """One for each list that has files."""
-        tables = []
-        for title, picks in ((title, picks) for title, picks in self.lists.items() if picks):
-            header = [Entry(title), Entry("system"), Entry(self.output.label, maximize=self.output.maximize)]
-            lines = [[Entry(name_of(p.row)), Entry(p.row["system"]), Entry(self.shown(p.value), True)] for p in picks]
-            for line, pick in zip(lines, picks, strict=True) if baseline is not None else ():
-                line.append(Entry(self.shown(pick.difference, "+"), pick.difference is not None))
-            tables.append(Table([*header, *[Entry(f"vs {baseline}")] * (baseline is not None)], [lines], 2, ""))
-        return tables
+        """A table for each list that has files."""
+        return [self._table(title, files, baseline) for title, files in self.lists.items() if files]
+
+    def _table(self, title: str, files: list[RankedFile], baseline: str | None) -> Table:
+        header = [Entry(title), Entry("system"), Entry(self.output.label, maximize=self.output.maximize)]
+        if baseline is not None:
+            header.append(Entry(f"vs {baseline}"))
+        lines = []
+        for file in files:
+            line = [Entry(file.row.name), Entry(file.row.system), Entry(self.printed(file.value), is_number=True)]
+            if baseline is not None:
+                line.append(Entry(self.printed(file.difference, "+"), is_number=file.difference is not None))
+            lines.append(line)
+        return Table(header, [lines], labels=2, footnote="")
 
 
-def chosen_key(known: Sequence[str], by: str | None) -> str | None:
-    """The column that ranks the files. The name of a metric with several stands for its first."""
+def columns_named(name: str, columns: Sequence[str]) -> list[str]:
+    """The columns that a user means by a name: that one, however it is spelt, or else all `<name>_...`."""
+    if name in columns:
+        return [name]
+    name = name.strip().lower().replace("-", "_")
+    if name in columns:
+        return [name]
+    return [column for column in columns if column.startswith(f"{name}_")]
+
+
+def ranking_column(with_direction: Sequence[str], by: str | None) -> str | None:
+    """The column that ranks the files: the first that `by` names or, without `by`, the first of all."""
     if by is None:
-        return next(iter(known), None)
-    name = by if by in known else by.strip().lower().replace("-", "_")
-    if found := [name] * (name in known) or [key for key in known if key.startswith(f"{name}_")]:
-        return found[0]
-    raise InputError(
-        f"The worst files cannot be chosen by {by!r}. The metrics with a direction: {', '.join(known) or 'none'}."
-    )
+        return with_direction[0] if with_direction else None
+    named = columns_named(by, with_direction)
+    if not named:
+        known = ", ".join(with_direction) or "none"
+        raise InputError(f"The worst files cannot be chosen by {by!r}. The metrics with a direction: {known}.")
+    return named[0]
 
 
-def find(summary: Summary, count: int, by: str | None) -> Worst | None:
-    """So many of each, by the first metric unless one is named. None if no metric says which way is better."""
+def rank(summary: Summary, count: int, by: str | None) -> Ranking | None:
+    """So many files for each list, by the first metric unless one is named. None if no metric has a direction."""
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise InputError(f"The number of worst files must be a whole number, not {count!r}.")
-    known = [key for key, x in summary.columns.items() if x.output.maximize is not None and x.output.summary != "sum"]
-    key = chosen_key(known, by)
+    with_direction = [
+        key for key, column in summary.columns.items() if column.output.is_score and column.output.maximize is not None
+    ]
+    key = ranking_column(with_direction, by)
     if key is None:
         return None
-    (output, _, rows), baseline = summary.columns[key], summary.baseline
-    sign = 1 if output.maximize else -1
+    output, _, rows = summary.columns[key]
+    sign = 1 if output.maximize else -1  # It makes the worst the smallest.
 
-    def file_of(row: Row) -> tuple[str, str | None]:
-        return row["id"], row.get(SOURCE) if summary.per_source else None
+    baseline_scores = {row.file: row.scores[output.name] for row in rows if row.system == summary.baseline}
+    files = []
+    for row in rows:
+        if row.system == summary.baseline and len(summary.systems) > 1:
+            continue
+        value = row.scores[output.name]
+        difference = value - baseline_scores[row.file] if row.file in baseline_scores else None
+        files.append(RankedFile(row, value, difference))
 
-    def first(picks: Sequence[Pick]) -> list[Pick]:
-        files: dict[tuple[str, str | None], Pick] = {}
-        for pick in picks:
-            files.setdefault(file_of(pick.row), pick)
-        return list(files.values())[:count]
+    def gain(file: RankedFile) -> float:
+        return sign * (file.difference or 0)
 
-    base = {file_of(row): row[output.name] for row in rows if row["system"] == baseline}
-    picks = [
-        Pick(row, row[output.name], row[output.name] - base[file_of(row)] if file_of(row) in base else None)
-        for row in rows
-        if row["system"] != baseline or len(summary.systems) == 1
-    ]
-    lists = {"worst files": first(sorted(picks, key=lambda pick: sign * pick.value))}
-    if baseline is not None:
-        losses = (pick for pick in picks if sign * (pick.difference or 0) < 0)
-        lists["largest losses"] = first(sorted(losses, key=lambda pick: sign * (pick.difference or 0)))
-    return Worst(output, lists, {id(row) for row in rows})
+    lists = {"worst files": _once_each(sorted(files, key=lambda file: sign * file.value))[:count]}
+    if summary.baseline is not None:
+        losses = [file for file in files if gain(file) < 0]
+        lists["largest losses"] = _once_each(sorted(losses, key=gain))[:count]
+    return Ranking(output, lists, set(rows))
+
+
+def _once_each(files: Iterable[RankedFile]) -> list[RankedFile]:
+    """Of the systems' rows for one file, only the first."""
+    firsts: dict[tuple[str, str | None], RankedFile] = {}
+    for file in files:
+        firsts.setdefault(file.row.file, file)
+    return list(firsts.values())

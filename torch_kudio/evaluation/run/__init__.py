@@ -1,1 +1,1 @@
-"""From paired files to rows of scores: decoding, batching, measuring, resuming and sharing between ranks."""
+"""From paired files to rows of scores. `evaluate.py` has the whole run, and is the place to start reading."""

@@ -1,240 +1,171 @@
-"""Scoring clips in batches, without waiting for one batch's PESQ before starting the next."""
+"""Scoring decoded clips in batches. A batch starts without waiting for the PESQ of the one before."""
 
-import math
-import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from ... import scoring
-from ...errors import ItemWarning, KudioWarning, warn
-from ...inputs import Lineup
+from ...measures import Measure
+from ...scoring.job import Job, run
+from ...scoring.preparation import prepare
+from ...scoring.signals import Signals
 from ..audio import batches
-from ..audio.clips import Clip, written
-from ..corpus.items import Paths
-from ..rows import Row, fail, remark
+from ..audio.clips import Clip
+from ..filling import RowFiller
+from ..rows import Row
 from ..settings import Settings
-from ..text import listed
-from .cells import Cells
+from . import remarks
 
 _QUEUED_SAMPLES_PER_WORKER = 2**21  # Several seconds of PESQ.
-_NOT_FOUND = "too long: over twice the length of its reference, which was not found in it"
 
 
-class _Started(NamedTuple):
-    rows: list[dict[int | None, Row]]  # Of each clip.
-    pending: scoring.PendingScores
+class _RunningBatch(NamedTuple):
+    job: Job
+    rows_of_clips: list[dict[int | None, Row]]  # Not the clips themselves, whose audio is no longer needed.
     samples: int
 
 
-class Scorer:
-    """Takes clips, and hands their rows to `deliver` as batches finish. With `texts`, a clip without one lacks it."""
+class BatchScorer:
+    """Takes clips, and hands their rows to `deliver` as their batches finish.
+
+    If the corpus `has_text`, a clip without a text fails WER and CER.
+    """
 
     def __init__(
-        self, settings: Settings, texts: bool, device: torch.device, workers: int, deliver: Callable[[list[Row]], None]
+        self,
+        settings: Settings,
+        has_text: bool,
+        device: torch.device,
+        workers: int,
+        deliver: Callable[[list[Row]], None],
     ) -> None:
-        self.settings, self.texts, self.device, self.workers, self.deliver = settings, texts, device, workers, deliver
+        self.settings = settings
+        self.has_text = has_text
+        self.device = device
+        self.workers = workers
+        self.deliver = deliver
         self.budget = batches.CPU_BUDGET if device.type == "cpu" else batches.GPU_BUDGET
-        self._most_queued = _QUEUED_SAMPLES_PER_WORKER * workers
-        self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._started: deque[_Started] = deque()
-        self._heard: dict[bytes, str] = {}
+        self._copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._running: deque[_RunningBatch] = deque()
+        self._transcripts: dict[bytes, str] = {}  # For the whole run, so that each reference is transcribed once.
 
     def add(self, clips: list[Clip]) -> None:
-        """Start to score clips."""
-        if failed := [row for clip in clips if not clip.estimates for row in clip.rows.values()]:
-            self.deliver(failed)
-        clips = sorted((clip for clip in clips if clip.estimates), key=lambda clip: clip.kind)
-        while clips:
-            batch = clips[: batches.take(clips, self.budget)]
-            if self._start(batch, self.device):
-                clips = clips[len(batch) :]
-            elif len(batch) > 1:
-                self.budget = max(1, _samples(batch) // 2)  # For good: what did not fit once will not fit again.
-            else:
-                clip, clips = clips[0], clips[1:]
-                if self.device.type == "cpu" or not self._start([clip], torch.device("cpu")):
-                    reason = "out of memory: the file is too long for this machine"
-                    self.deliver([fail(row, reason) for row in clip.rows.values()])
+        """Start to score some clips."""
+        failed_rows = [row for clip in clips if not clip.estimates for row in clip.rows.values()]
+        if failed_rows:
+            self.deliver(failed_rows)
+
+        waiting = sorted((clip for clip in clips if clip.estimates), key=lambda clip: clip.layout)
+        while waiting:
+            batch = batches.first_batch(waiting, self.budget)
+            if not self._start(batch, self.device):
+                if len(batch) > 1:  # Try again with smaller batches, and keep to those from now on.
+                    samples = sum(clip.tracks for clip in batch) * max(clip.time for clip in batch)
+                    self.budget = max(1, samples // 2)
+                    continue
+                self._start_oversized(batch[0])
+            waiting = waiting[len(batch) :]
 
     def finish(self) -> None:
-        """Wait for all that was started."""
-        while self._started:
-            self._collect()
+        """Wait for every batch that was started."""
+        while self._running:
+            self._finish_oldest()
 
     def close(self) -> None:
-        """Free the pool of whatever was not finished."""
-        while self._started:
-            self._started.pop().pending.cancel()
+        """Take whatever has not finished away from the worker processes."""
+        while self._running:
+            self._running.pop().job.cancel()
 
     def _start(self, clips: list[Clip], device: torch.device) -> bool:
-        """Begin a batch; false if it does not fit in memory."""
-        rows = [clip.rows for clip in clips]
+        """Start one batch. Returns False if it does not fit in the device's memory."""
+        rows_of_clips = [clip.rows for clip in clips]
+        lacks_text = self.has_text and clips[0].text is None
+        measures = [measure for measure in self.settings.measures if not (lacks_text and measure.against == "text")]
         try:
             batch = self._upload(clips, device)
-            with _naming_files(rows):
-                pending = self._begin(batch, clips)
+            with remarks.naming_files(rows_of_clips):
+                signals = self._prepare(batch, clips, measures)
+                job = Job(measures, signals, workers=self.workers, transcripts=self._transcripts, tolerant=True)
+                run([job])
         except (MemoryError, RuntimeError) as error:
             if _is_out_of_memory(error):
                 return False
             raise
-        part = pending.systems[0][0]
-        too_large = any(_is_out_of_memory(error.__cause__) for error in part.errors.values())
-        if too_large or (len(clips) > 1 and part.errors):
-            pending.cancel()  # A measure that refuses one clip is to cost no other.
-            if too_large:
-                return False
+
+        if any(_is_out_of_memory(error.__cause__) for error in job.errors.values()):  # In a user's function.
+            job.cancel()
+            return False
+        if job.errors and len(clips) > 1:  # A measure may have refused only one clip, so score each by itself.
+            job.cancel()
             for clip in clips:
                 self.add([clip])
             return True
-        for index, clip in enumerate(clips):
-            self._describe(clip, part, index)
-        self._started.append(_Started(rows, pending, batch.estimate.numel()))
+
+        remarks.describe_signals(clips, signals, self.settings)
+        for clip in clips:
+            for measure, refusal in job.errors.items():
+                clip.fail(f"refused: {refusal}" if measure.built_in else f"no score: {refusal}")
+            if lacks_text and self.settings.reads_text:
+                clip.fail("missing: there is no text for this file")
+        self._running.append(_RunningBatch(job, rows_of_clips, batch.estimate.numel()))
         return True
 
-    def _upload(self, clips: list[Clip], device: torch.device) -> batches.Padded:
-        """Copy a batch while the last one computes, and meanwhile collect those that are done or overdue."""
-        copying = self._copying if device.type == "cuda" else None
-        batch = batches.upload(batches.pad(clips, pinned=copying is not None), device, copying)
-        while self._started and (self._started[0].pending.done() or self._backlog() > self._most_queued):
-            self._collect()
-        if copying is not None:
-            batches.await_upload(batch, copying)
+    def _start_oversized(self, clip: Clip) -> None:
+        """Score a clip on the CPU that does not fit on the GPU even alone. If it fits nowhere, it fails."""
+        if self.device.type != "cpu" and self._start([clip], torch.device("cpu")):
+            return
+        clip.fail("out of memory: the file is too long for this machine")
+        self.deliver(list(clip.rows.values()))
+
+    def _upload(self, clips: list[Clip], device: torch.device) -> batches.PaddedBatch:
+        """Copy a batch to the device, and meanwhile finish the earlier batches that are done or overdue."""
+        stream = self._copy_stream if device.type == "cuda" else None
+        batch = batches.upload(batches.pad(clips, pinned=stream is not None), device, stream)
+        while self._running and (self._running[0].job.done() or self._workers_have_enough()):
+            self._finish_oldest()
+        if stream is not None:
+            batches.await_upload(batch, stream)
         return batch
 
-    def _begin(self, batch: batches.Padded, clips: list[Clip]) -> scoring.PendingScores:
-        lacks_text = self.texts and clips[0].text is None
-        return scoring.begin(
+    def _workers_have_enough(self) -> bool:
+        """Whether the later batches would keep the worker processes busy while the oldest is waited for."""
+        queued = sum(batch.samples for batch in self._running) - self._running[0].samples
+        return queued > _QUEUED_SAMPLES_PER_WORKER * self.workers
+
+    def _prepare(self, batch: batches.PaddedBatch, clips: list[Clip], measures: list[Measure]) -> Signals:
+        reference_lengths = batch.estimate_lengths if batch.reference is None else batch.reference_lengths
+        return prepare(
             batch.estimate,
             batch.reference,
-            clips[0].rate,
-            [measure for measure in self.settings.measures if not (lacks_text and measure.against == "text")],
-            self.settings.steps,
-            lengths=(
-                batch.estimate_lengths,
-                batch.estimate_lengths if batch.reference is None else batch.reference_lengths,
-            ),
+            clips[0].sample_rate,
+            measures,
+            lengths=(batch.estimate_lengths, reference_lengths),
             text=None if clips[0].text is None else [clip.text for clip in clips],
-            workers=self.workers,
-            tolerant=True,
-            heard=self._heard,
+            align=self.settings.align,
+            max_delay=self.settings.max_delay,
+            permute=self.settings.permute,
+            source_axis=-3,
+            stems=self.settings.stems,
         )
 
-    def _describe(self, clip: Clip, part: scoring.Part, index: int) -> None:
-        """Say in a clip's rows what was done to it, and what could not be."""
-        order = (
-            list(range(len(clip.estimates)))
-            if part.lineup.permutation is None
-            else part.lineup.permutation[index].tolist()
-        )
-        remedy = "the estimate is cut or padded with zeros" if self.settings.stems else "the longer is cut"
-        remedy *= any(measure.against == "reference" for measure in self.settings.measures)
-        for source, row in clip.rows.items():
-            own = list(range(max(len(clip.references), 1))) if source is None else [source]
-            if clip.references:
-                _describe_pairs(
-                    row,
-                    [(clip.estimates[order[k]], clip.references[k]) for k in own],
-                    part.lineup,
-                    (index, own),
-                    remedy,
-                )
-            elif _is_silent(clip.estimates[0]):
-                remark(row, "note", "the estimate is silent")
-            if self.settings.permute:
-                _describe_match(row, [order[k] for k in own], clip.paths)
-            for measure, error in part.errors.items():
-                fail(row, f"refused: {error}" if measure.built_in else f"no score: {error}")
-            if (
-                self.texts
-                and clip.text is None
-                and any(measure.against == "text" for measure in self.settings.measures)
-            ):
-                fail(row, "missing: there is no text for this file")
+    def _finish_oldest(self) -> None:
+        job, rows_of_clips, _ = self._running[0]  # It stays in the queue while it is waited for, so `close` finds it.
+        with remarks.naming_files(rows_of_clips):
+            columns = job.result()
+        self._running.popleft()
+        for name in columns:  # Only now are the keys of a user's function known.
+            self.settings.check_column(name)
 
-    def _backlog(self) -> int:
-        """The samples behind the oldest batch, which keep the pool busy while that one is waited for."""
-        return sum(started.samples for started in self._started) - self._started[0].samples
-
-    def _collect(self) -> None:
-        rows, pending, _ = self._started[0]
-        with _naming_files(rows):
-            results = pending.result()
-        cells = Cells(results, len(rows))
-        self._started.popleft()
-        for name in results:
-            self.settings.check_name(name)
-        for index, own in enumerate(rows):
-            for source, row in own.items():
-                if not row.get("reason", "").startswith(_NOT_FOUND):
-                    cells.fill(row, index, source)
-        self.deliver([row for own in rows for row in own.values()])
-
-
-def _describe_pairs(
-    row: Row, pairs: list[tuple[np.ndarray, np.ndarray]], lineup: Lineup, place: tuple[int, list[int]], remedy: str
-) -> None:
-    """Of a row's sources, which are at `place` in the batch."""
-    if lineup.delays is not None:
-        delays, correlations, clear = (field[place][:, 0].tolist() for field in lineup.delays)
-        for (e, r), correlation, found in zip(pairs, correlations, clear, strict=True):
-            if found and correlation < 0:
-                remark(row, "note", "inverted polarity, left as it is")
-            elif not found and e.shape[-1] > 2 * r.shape[-1] > 0:
-                fail(row, _NOT_FOUND)
-            elif not (found or _is_silent(e) or _is_silent(r)):
-                remark(row, "note", "no clear delay, so scored without a shift")
-        delay, correlation = max(zip(delays, correlations, strict=True), key=lambda pair: abs(pair[0]))
-        row.update(
-            delay=delay, delay_ms=1000 * delay / row["sample_rate"], correlation=correlation, inverted=correlation < 0
-        )
-    if remedy and lineup.uneven is not None and lineup.uneven.cpu().numpy()[place].any():
-        remark(row, "note", f"lengths differ, so {remedy}")
-    silent = [_is_silent(channel[None]) for _, r in pairs for channel in r]
-    if all(silent):
-        remark(row, "reason", "the reference is silent")
-    elif any(silent):
-        remark(row, "note", "a silent source or channel of the reference is left out of the file's mean")
-    if not all(silent) and all(_is_silent(e) for e, _ in pairs):
-        remark(row, "note", "the estimate is silent")
-
-
-def _describe_match(row: Row, order: list[int], paths: Paths) -> None:
-    row["permutation"] = " ".join(f"s{index + 1}" for index in order)
-    if "estimate_path" in row:
-        row["estimate_path"] = written(tuple(paths[index] for index in order))
-
-
-@contextmanager
-def _naming_files(rows: list[dict[int | None, Row]]) -> Iterator[None]:
-    """Let a warning about items of a batch name their files instead, and keep it in their rows."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", KudioWarning)
-        yield
-    for warning in (entry.message for entry in caught):
-        if isinstance(warning, ItemWarning):
-            each = math.prod(warning.shape[1:])
-            concerned = [row for item in warning.items for row in rows[item // each].values()]
-            for row in concerned:
-                remark(row, "note", warning.template.replace("{}", "this file", 1).replace("; ", ", ").rstrip("."))
-            names = listed(list(dict.fromkeys(f"{row['id']} of {row['system']}" for row in concerned)), 8)
-            warning = ItemWarning(warning.template.replace("{}", names, 1).replace("{}", "{ }"))
-        warn(warning)
-
-
-def _samples(clips: list[Clip]) -> int:
-    return sum(clip.tracks for clip in clips) * max(clip.time for clip in clips)
-
-
-def _is_silent(source: np.ndarray) -> bool:
-    return not (source[:, ::64].any() or source.any())  # A look at every 64th sample settles nearly every file.
+        filler = RowFiller(columns, len(rows_of_clips), by_source=True)
+        for clip, rows in enumerate(rows_of_clips):
+            for source, row in rows.items():
+                if remarks.REFERENCE_NOT_FOUND not in row.reasons:
+                    filler.fill(row, clip, source)
+        self.deliver([row for rows in rows_of_clips for row in rows.values()])
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
-    """Only CUDA's allocator has an error class for this; the CPU's, MPS's, cuFFT and cuBLAS say it in words."""
+    """Only CUDA's allocator has an error class for this. The CPU's, MPS's, cuFFT and cuBLAS say it in words."""
     words = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
     return isinstance(error, (MemoryError, torch.OutOfMemoryError)) or any(word in str(error) for word in words)

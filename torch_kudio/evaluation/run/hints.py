@@ -1,39 +1,66 @@
-"""Advice on delays that a run without `align` has scored as errors."""
+"""Advice on delays, which a run without `align` scores as errors."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ...functional.delay import find_delay
 from ..audio import batches
-from ..audio.clips import Job, Loader
-from ..corpus.items import Item
+from ..audio.clips import Clip, ClipLoader, ItemToScore
+from ..corpus.items import Corpus, Item
+from ..rows import Row
+from ..settings import Settings
 
-_FILES = 5
-_SECONDS = 20
+_FILES_TRIED = 5  # For each system. Of songs, which are long, it is one.
+_SECONDS_TRIED = 20
+_MAX_DELAY_SECONDS = 2.0
 
 
-def delay_hint(system: str, items: Sequence[Item], loader: Loader) -> str | None:
-    """Advice if most of a few files, spread over those that were scored, plainly lag or lead their references."""
-    sample = items[:: max(1, len(items) // _FILES)][: 1 if loader.settings.stems else _FILES]
+def delay_hints(corpus: Corpus, settings: Settings, rows: Sequence[Row]) -> list[str]:
+    """A hint for each system whose files plainly lag or lead their references."""
+    if settings.align or not corpus.has_reference:
+        return []
+    loader = ClipLoader(corpus, settings)
+    scored = {(row.system, row.id) for row in rows if row.status == "ok"}
+    hints = []
+    for system in corpus.systems:
+        hint = _hint(system, [item for item in corpus.items if (system, item.id) in scored], loader)
+        if hint:
+            hints.append(hint)
+    return hints
+
+
+def _hint(system: str, items: Sequence[Item], loader: ClipLoader) -> str | None:
+    """Try a few items, spread over the corpus, and give advice if most of them are delayed."""
+    stems = loader.settings.stems
+    step = max(1, len(items) // _FILES_TRIED)
+    tried = items[::step][: 1 if stems else _FILES_TRIED]
+
     delays = []
-    for clip in (loader.load(Job(item, [system]))[0] for item in sample):
-        if clip.references:
-            e, r = (
-                [source[:, : _SECONDS * clip.rate] for source in side] for side in (clip.estimates, clip.references)
-            )
-            batch = batches.pad(
-                [replace(clip, estimates=e, references=r if loader.settings.stems else r[:1])], pinned=False
-            )
-            found = find_delay(batch.estimate, batch.reference, clip.rate, max_seconds=2.0)  # type: ignore[arg-type]
-            best = int(found.strength.argmax())
-            if found.confident().flatten()[best] and (delay := int(found.delay.flatten()[best])):
-                delays.append((1000 * delay / clip.rate, delay))
-    if 2 * len(delays) <= len(sample):
+    for item in tried:
+        clip = loader.load(ItemToScore(item, [system]))[0]
+        samples = _clear_delay(clip, stems) if clip.references else 0
+        if samples:
+            delays.append((1000 * samples / clip.sample_rate, samples))
+    if 2 * len(delays) <= len(tried):
         return None
-    milliseconds, delay = statistics.median_low(delays)
+    milliseconds, samples = statistics.median_low(delays)
     return (
-        f"{system} {'lags' if delay > 0 else 'leads'} the reference by about {abs(milliseconds):.1f} ms "
-        f"({abs(delay)} samples) in {len(delays)} of {len(sample)} files tried, which lowers its scores. "
+        f"{system} {'lags' if samples > 0 else 'leads'} the reference by about {abs(milliseconds):.1f} ms "
+        f"({abs(samples)} samples) in {len(delays)} of {len(tried)} files tried, which lowers its scores. "
         "Use --align to remove the delay."
     )
+
+
+def _clear_delay(clip: Clip, stems: bool) -> int:
+    """The delay of the track that correlates best with its reference, or 0 if none correlates well."""
+    time = _SECONDS_TRIED * clip.sample_rate
+    estimates = [source[:, :time] for source in clip.estimates]
+    references = [source[:, :time] for source in clip.references]
+    if not stems:  # The estimates may come in any order, so all are compared with the first reference.
+        references = references[:1]
+    batch: Any = batches.pad([replace(clip, estimates=estimates, references=references)], pinned=False)
+    alignment = find_delay(batch.estimate, batch.reference, clip.sample_rate, max_seconds=_MAX_DELAY_SECONDS)
+    best = int(alignment.strength.argmax())
+    return int(alignment.delay.flatten()[best]) if alignment.confident().flatten()[best] else 0

@@ -1,0 +1,210 @@
+"""From what a user passes as `metrics` (names, functions and `Measure`s) to `Measure`s."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from ..errors import InputError
+from ..measures import Measure, Output
+from . import CATALOG, DEFAULT, DEFAULT_FOR_STEMS, DEFAULT_WITHOUT_REFERENCE, FOR_STEMS, REFERENCE_TOOLS
+from .signatures import is_function, name_of, parameters_of, takes_reference
+
+MetricLike: TypeAlias = str | Callable[..., Any] | Measure
+Metrics: TypeAlias = MetricLike | Iterable[MetricLike] | None
+
+_PASSED_WITH_THE_SIGNALS = ("estimate", "reference", "sample_rate", "lengths")
+
+
+def measure(
+    metric: MetricLike,
+    name: str | None = None,
+    *,
+    label: str | None = None,
+    unit: str | None = None,
+    maximize: bool | None = None,
+    axes: int | None = None,
+    **options: Any,
+) -> Measure:
+    """Set a metric's options, rename it, or describe a function of your own.
+
+    The result goes wherever metrics are named: `score`, `evaluate`, `metrics.Score`, `ScoreCallback` and the command.
+
+    Args:
+        metric: The name of a built-in metric, a `Measure`, or a function. A function gets the estimate, and the
+            reference if it takes one, as `(items, time)`. It returns `(items,)`, or a dict of such tensors.
+        name: The name of the metric's column. If it has several columns, their names start with this.
+        label: The metric's name in the headings of tables.
+        unit: Its unit in those headings, such as "dB".
+        maximize: Whether higher is better. Tables need this to mark the best system and to list the worst files.
+        axes: For a function of your own, how many axes before time it needs together: 1 for
+            `(items, sources, time)`, and 2 for `(items, stems, channels, time)`.
+        options: Keyword arguments for the metric's function.
+
+    Returns:
+        A `Measure`.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2)
+        >>> short = tk.measure("sdr", "sdr_short", filter_length=32)
+        >>> list(tk.score(noisy, clean, 16000, ["sdr", short]))
+        ['sdr', 'sdr_short']
+    """
+    if isinstance(metric, functools.partial) and not metric.args:
+        options = metric.keywords | options
+        metric = metric.func
+
+    if isinstance(metric, Measure):
+        result = metric
+    elif isinstance(metric, str):
+        result = _from_name(metric)
+    else:
+        result = _from_function(metric)
+
+    if options:
+        result = _with_options(result, options)
+    if axes is not None and axes != result.axes:
+        if result.built_in or axes not in (0, 1, 2):
+            raise InputError(f"axes is 0, 1 or 2, and is for a function of your own; {result.name} cannot take {axes}.")
+        result = replace(result, axes=axes)
+    if name is not None:
+        if not isinstance(name, str) or not name or name != name.strip():
+            raise InputError(f"A measure's name must be text without spaces at its ends, not {name!r}.")
+        labelled_by_its_name = not result.built_in and result.outputs[0].label == result.name
+        if labelled_by_its_name and label is None:
+            label = name
+        result = result.renamed(name)
+    if label is None and unit is None and maximize is None:
+        return result
+    return _described(result, label, unit, maximize)
+
+
+def as_measures(
+    metrics: Metrics, *, pesq_mode: str = "auto", pesq_scale: str = "lqo", stems: bool = False, reference: bool = True
+) -> tuple[Measure, ...]:
+    """The measures for an argument `metrics`, in order and once each. `reference` says whether there is one."""
+    if metrics is None:
+        metrics = _default_names(stems, reference)
+    measures = [measure(metric) for metric in _as_list(metrics)]
+    if implies_stems(measures, stems):
+        measures = [_for_stems(entry) for entry in measures]
+    if (pesq_mode, pesq_scale) != ("auto", "lqo"):
+        measures = [_with_pesq_options(entry, pesq_mode, pesq_scale) for entry in measures]
+
+    by_column: dict[str, Measure] = {}
+    for entry in measures:
+        for output in entry.outputs:
+            first = by_column.setdefault(output.name, entry)
+            if (first.source, first.options) != (entry.source, entry.options):
+                raise InputError(f'Two metrics fill the column {output.name!r}. Name one: tk.measure(metric, "name").')
+    return tuple(dict.fromkeys(by_column.values()))
+
+
+def implies_stems(measures: Iterable[Measure], stems: bool) -> bool:
+    """Whether the signals are the stems of music: the caller says so, or a metric such as cSDR takes nothing else."""
+    return stems or any(entry.axes == 2 for entry in measures)
+
+
+def built_in_entries(function: object) -> list[Measure]:
+    """The catalog's entries that this function computes. There are none for a user's function."""
+    source = f"{getattr(function, '__module__', '')}:{getattr(function, '__name__', '')}"
+    entries = [entry for entry in (*CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS) if entry.source == source]
+    # A user's wrapper has the same module and name if it was made with functools.wraps.
+    return entries if entries and entries[0].function is function else []
+
+
+def _default_names(stems: bool, reference: bool) -> tuple[str, ...]:
+    if stems:
+        return DEFAULT_FOR_STEMS
+    return DEFAULT if reference else DEFAULT_WITHOUT_REFERENCE
+
+
+def _as_list(metrics: Metrics) -> list[MetricLike]:
+    listed: list[MetricLike] = []
+    if isinstance(metrics, str):
+        listed = [name for name in metrics.split(",") if name.strip()]
+    elif callable(metrics) or isinstance(metrics, Measure):
+        listed = [metrics]
+    elif isinstance(metrics, Iterable):
+        listed = list(metrics)
+    if not listed:
+        raise InputError(f"metrics must hold a function or at least one of: {', '.join(CATALOG)}.")
+    return listed
+
+
+def _from_name(name: str) -> Measure:
+    key = name.strip().lower().replace("-", "_")
+    if key not in CATALOG:
+        raise InputError(f"{key!r} is not among the metrics that can be scored by name: {', '.join(CATALOG)}.")
+    return CATALOG[key]
+
+
+def _from_function(function: Any) -> Measure:
+    if not is_function(function):
+        raise InputError(f"{function!r} is not a function, a Measure or one of the names {', '.join(CATALOG)}.")
+    name = name_of(function)
+    entries = built_in_entries(function)
+    if not entries:
+        output = Output(name, label=name, maximize=None, decimals=None)
+        if takes_reference(function, {}):
+            return Measure(name, function, (output,), skipped="no value")
+        return Measure(name, function, (output,), against=None, whole=True, skipped="no value")
+
+    # Several names may stand for different outputs of one function, as csig, cbak and covl do for `composite`.
+    outputs_by_key = {entry.outputs[0].key: entry.outputs[0] for entry in entries}
+    if len(outputs_by_key) == 1:
+        return entries[0].renamed(name)
+    outputs = tuple(replace(output, name=f"{name}_{key}") for key, output in outputs_by_key.items())
+    return replace(entries[0], name=name, outputs=outputs)
+
+
+def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
+    parameters = parameters_of(entry.function)
+    known = [name for name in list(parameters)[1:] if name not in _PASSED_WITH_THE_SIGNALS]
+    takes_any_keyword = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    for name in options:
+        if entry.built_in and name in _PASSED_WITH_THE_SIGNALS:
+            raise InputError(f"{name} is no option of {entry.name}: it comes with the signals. Leave it out here.")
+        if name not in parameters and not takes_any_keyword:
+            raise InputError(f"{entry.name} has no option {name!r}. It takes: {', '.join(known) or 'none'}.")
+
+    entry = replace(entry, options={**entry.options, **options})
+    if not entry.built_in and not takes_reference(entry.function, entry.options):  # An option took its place.
+        return replace(entry, against=None, whole=True)
+    return entry
+
+
+def _described(entry: Measure, label: str | None, unit: str | None, maximize: bool | None) -> Measure:
+    """The measure with another label, unit or direction for its scores. Its counts and texts stay as they are."""
+    has_several_scores = sum(output.is_score for output in entry.outputs) > 1
+    outputs = []
+    for output in entry.outputs:
+        if output.is_score and label is not None:
+            output = replace(output, label=f"{label} {output.key.upper()}" if has_several_scores else label)
+        if output.is_score and unit is not None:
+            output = replace(output, unit=unit)
+        if output.is_score and maximize is not None:
+            output = replace(output, maximize=bool(maximize))
+        outputs.append(output)
+    return replace(entry, outputs=tuple(outputs))
+
+
+def _for_stems(entry: Measure) -> Measure:
+    """What a measure means for the stems of music. It keeps its name, its options and any label of the user's."""
+    output = entry.outputs[0]
+    for name, for_stems in FOR_STEMS.items():
+        general = CATALOG[name]
+        if entry.source == general.source and output.key == general.outputs[0].key:
+            users_label = None if output.label == general.outputs[0].label else output.label
+            return measure(for_stems, entry.name, label=users_label, **entry.options)
+    return entry
+
+
+def _with_pesq_options(entry: Measure, mode: str, scale: str) -> Measure:
+    """Give PESQ the call's mode and scale, unless it has its own."""
+    if entry.source != CATALOG["pesq"].source:
+        return entry
+    if entry.options.get("mode") == "wb":  # Wideband PESQ has only this scale.
+        scale = "lqo"
+    return replace(entry, options={"mode": mode, "scale": scale, **entry.options})

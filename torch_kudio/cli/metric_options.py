@@ -1,0 +1,94 @@
+"""From `--metrics`, and the options that configure a metric, to measures."""
+
+import argparse
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from ..catalog.selection import MetricLike, as_measures, measure
+from ..catalog.signatures import parameters_of
+from ..errors import InputError
+from ..measures import Measure
+from . import output
+
+
+def load_named(arguments: argparse.Namespace) -> tuple[Measure, ...] | None:
+    """The metrics that --metrics names, or None without it. Built-in names are checked without importing torch."""
+    if arguments.metrics is None:
+        return None
+    words = [word.strip() for word in arguments.metrics.split(",") if word.strip()]
+    metrics = [_imported(word) if ":" in word else word for word in words]
+    return as_measures(metrics, pesq_mode=arguments.pesq_mode, pesq_scale=arguments.pesq_scale)
+
+
+def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_reference: bool) -> list[Measure]:
+    """The measures to score, with the options that --asr and its like set. This imports torch."""
+    from .. import scoring
+
+    measures = list(
+        scoring.select(
+            named, None, arguments.pesq_mode, arguments.pesq_scale, stems=arguments.stems, reference=has_reference
+        )
+    )
+    options = {
+        "recognizer": arguments.asr,
+        "language": arguments.language,
+        "normalizer": arguments.normalizer,
+        "weights": arguments.dnsmos_weights,
+    }
+    for name, value in options.items():
+        if value is not None:
+            measures = _with_option(measures, name, value)
+    if arguments.worst or arguments.worst_by:
+        _check_ranking(measures, arguments.worst_by)
+    return measures
+
+
+def mention_missing_extras(scored: Sequence[Measure], arguments: argparse.Namespace, has_reference: bool) -> None:
+    """Say which of the default metrics were left out because their extra is not installed."""
+    scored_names = [entry.name for entry in scored]
+    for entry in as_measures(None, stems=arguments.stems, reference=has_reference):
+        if entry.name not in scored_names and entry.extra and not find_spec(entry.extra):
+            output.print_note(f"{entry.outputs[0].label} is left out. For it, install the extra {entry.extra!r}.")
+
+
+def _imported(word: str) -> MetricLike:
+    """What `module:name` stands for. The module may be in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        metric: MetricLike = pkgutil.resolve_name(word)
+    except Exception as error:
+        raise InputError(f"Cannot load the metric {word}: {type(error).__name__}: {error}") from error
+    if getattr(metric, "__name__", "") == "<lambda>":
+        return measure(metric, name=word.partition(":")[2])
+    return metric
+
+
+def _with_option(measures: Sequence[Measure], name: str, value: str) -> list[Measure]:
+    """Set an option of each built-in metric that has it."""
+    taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
+    if not taking_it:
+        raise InputError(f"None of the metrics takes the {name} {value!r}. Add the one that it is for to --metrics.")
+    option: dict = {name: value}
+    return [measure(entry, **option) if entry in taking_it else entry for entry in measures]
+
+
+def _check_ranking(measures: Sequence[Measure], by: str | None) -> None:
+    """Refuse a metric that cannot rank the files now, and not after they have been scored."""
+    from ..evaluation.report.worst import ranking_column
+
+    with_direction = [
+        column.name
+        for entry in measures
+        for column in entry.outputs
+        if column.summarised and column.maximize is not None
+    ]
+    for entry in measures:
+        # It may be a key of a user's function, which only its results will tell.
+        if by and not entry.built_in and entry.name in with_direction and by.startswith(f"{entry.name}_"):
+            return
+    if ranking_column(with_direction, by) is None:
+        raise InputError("--worst needs a metric that says whether higher is better: tk.measure(metric, maximize=...).")

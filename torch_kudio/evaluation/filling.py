@@ -1,0 +1,77 @@
+"""From the columns of a batch to the scores in its rows, for `evaluate` and for the callback's report."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ..catalog import OUTPUTS
+from ..scoring.columns import Column
+from .rows import Row
+
+
+class RowFiller:
+    """A batch's scores on the host. A row takes its clip's scores from here, summarised over sources and channels.
+
+    Args:
+        columns: The batch's columns.
+        clips: How many clips it holds.
+        by_source: Whether a row may be about one source alone.
+    """
+
+    def __init__(self, columns: Mapping[str, Column], clips: int, *, by_source: bool) -> None:
+        self.columns = columns
+        self._values = {name: _on_host(column, clips, by_source) for name, column in columns.items()}
+        self._unusual = {name for name, column in columns.items() if column.output != OUTPUTS.get(name)}
+
+    def fill(self, row: Row, clip: int, source: int | None) -> None:
+        """Give a row the scores of one clip: of one of its sources or, with None, of all."""
+        values = {name: self._values_of(name, clip, source) for name in self.columns}
+        failed = []
+        skipped_by_reason: dict[str, list[str]] = {}
+        for name, column in self.columns.items():
+            output = column.output
+            if name in self._unusual and (values[name] or name not in OUTPUTS):
+                row.outputs[name] = output
+
+            if output.summary == "text":
+                if any(values[name]):
+                    row.texts[name] = " / ".join(dict.fromkeys(values[name]))
+            elif not values[name]:
+                if output.summarised:
+                    skipped_by_reason.setdefault(column.skip_reason, []).append(output.label)
+            else:
+                score = values[name][0] if len(values[name]) == 1 else float(output.aggregate(values))
+                if math.isfinite(score):
+                    row.scores[name] = int(score) if output.summary in ("count", "sum") else score
+                elif output.summarised:
+                    failed.append(output.label)
+
+        has_a_score = any(values[name] for name, column in self.columns.items() if column.output.summarised)
+        if failed:
+            row.fail(f"no score: {', '.join(failed)} failed")
+        elif row.status == "ok" and not has_a_score:
+            row.status = "skipped"
+        if not row.reasons:  # A reason that is there already, such as a silent reference, explains the skips too.
+            for reason, labels in skipped_by_reason.items():
+                row.add_reason(f"{reason} for {', '.join(dict.fromkeys(labels))}")
+
+    def _values_of(self, name: str, clip: int, source: int | None) -> list[Any]:
+        """A column's values for the sources and channels of one row, without those that were skipped."""
+        sources = self._values[name]
+        pools_the_sources = len(sources) == 1
+        if source is not None and not pools_the_sources:
+            sources = [sources[source]]
+        return [value for clips in sources for value in clips[clip] if value is not None]
+
+
+def _on_host(column: Column, clips: int, by_source: bool) -> list[list[list[Any]]]:
+    """A column's numbers or texts as nested lists, `[source][clip][channel]`, with None for what was skipped."""
+    values = column.scores.value.detach().cpu().numpy().astype(object)
+    if column.texts is not None:
+        values.flat[:] = column.texts
+    values[column.scores.skipped.cpu().numpy()] = None
+
+    axis = column.source_axis
+    if axis is None or not by_source:
+        return [values.reshape(clips, -1).tolist()]
+    return [values.take([source], axis).reshape(clips, -1).tolist() for source in range(values.shape[axis])]

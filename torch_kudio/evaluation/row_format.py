@@ -1,0 +1,200 @@
+"""A `Row` as the flat cells of a line in CSV or JSON, and back. Only this module knows the columns' suffixes.
+
+Every later release must read what this writes: add to it, and never change it. docs/results.md describes the columns.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from ..catalog import OUTPUTS
+from ..measures import Output
+from .rows import Row, usual_output
+
+Cells: TypeAlias = dict[str, Any]  # By column. A value that does not exist has no entry.
+
+SOURCE = "source"
+LEADING_COLUMNS = ("system", "id", "status", "reason")  # With a row for each source, SOURCE follows the id.
+# The columns after the metrics, with their dtypes in pandas. All but the note are attributes of a `Row`.
+ALIGN_COLUMNS = {"delay": "Int64", "delay_ms": "float64", "correlation": "float64", "inverted": "boolean"}
+_ROW_ATTRIBUTES = {
+    **ALIGN_COLUMNS,
+    "permutation": "str",
+    "sample_rate": "Int64",
+    "seconds": "float64",
+    "estimate_path": "str",
+    "reference_path": "str",
+}
+DETAIL_COLUMNS = {**_ROW_ATTRIBUTES, "note": "str"}
+
+# If an output is not as in the catalog, two more columns describe it.
+HEADING_SUFFIX = "_label"  # Such as "PESQ (wb, LQO)".
+RULE_SUFFIX = "_summary"  # Such as "mean, lower is better, 3 decimals".
+GROUP_PREFIX = "manifest_"  # For a user's label whose name is taken, such as `snr`.
+
+_TEXT_KEYS = ("transcript", "text", "method")  # A column of texts is named `<score>_<key>`.
+_RULE = re.compile(
+    r"(?P<summary>mean|median|sum|pooled|count|text)"
+    r"(?: from (?P<numerator>.+) over (?P<denominator>.+?))?"
+    r"(?:, (?P<better>higher|lower) is better)?"
+    r"(?:, (?P<decimals>\d) decimals)?"
+    r"(?P<absent_is_best>, best if absent)?"
+)
+
+
+def to_cells(row: Row) -> Cells:
+    """The cells of a row."""
+    cells: Cells = {"system": row.system, "id": row.id, "status": row.status}
+    optional = {SOURCE: row.source, "reason": row.reason or None, "note": "; ".join(row.notes) or None}
+    optional |= {name: getattr(row, name) for name in _ROW_ATTRIBUTES}
+    cells |= {name: value for name, value in optional.items() if value is not None}
+    cells |= row.scores
+    cells |= row.texts
+    for output in row.outputs.values():
+        cells |= _description(output)
+    return cells | row.labels
+
+
+def to_rows(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], groups: Sequence[str]) -> list[Row]:
+    """Undo `to_cells`. `metrics` names the scores that tables show, and `groups` the user's labels."""
+    outputs = {name: stored_output(name, lines) for name in _output_columns(lines, metrics, groups)}
+    return [_to_row(cells, outputs, groups) for cells in lines]
+
+
+def column_types(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], groups: Sequence[str]) -> dict[str, str]:
+    """The columns of some lines in the order in which they are written, with their dtypes in pandas."""
+    present = _columns_in(lines, groups)
+    outputs = _output_columns(lines, metrics, groups)
+
+    types = {"system": "str", "id": "str"}
+    if SOURCE in present:
+        types[SOURCE] = "str"
+    types |= {"status": "str", "reason": "str"}
+    for name in outputs:
+        types[name] = {"text": "str", "count": "Int64"}.get(stored_output(name, lines).summary, "float64")
+    for name in outputs:
+        for column in (name + HEADING_SUFFIX, name + RULE_SUFFIX):
+            if column in present:
+                types[column] = "str"
+    for name, dtype in DETAIL_COLUMNS.items():
+        is_written = name in present or name in ("sample_rate", "seconds", "note")
+        if is_written and name not in outputs and name not in groups:
+            types[name] = dtype
+    return types | dict.fromkeys(groups, "str")
+
+
+def readable_columns(columns: Collection[str], *, without_headings_of: Collection[str]) -> list[str]:
+    """The columns that are worth showing to a person: no paths, rules or methods, and no headings of some outputs."""
+    headings = {name + HEADING_SUFFIX for name in without_headings_of}
+    return [name for name in columns if name not in headings and not name.endswith((RULE_SUFFIX, "_path", "_method"))]
+
+
+def label_columns(labels: Sequence[str], rows: Sequence[Row], metrics: Sequence[str]) -> dict[str, str]:
+    """The column for each of the user's labels: its own name, or that name with a prefix if the rows may need it."""
+    if not labels:
+        return {}
+    taken = {*LEADING_COLUMNS, *DETAIL_COLUMNS, *OUTPUTS, *metrics, "pesq" + HEADING_SUFFIX}
+    for row in rows:
+        taken.update(to_cells(row))
+    return {name: GROUP_PREFIX + name if name in taken or name.startswith(GROUP_PREFIX) else name for name in labels}
+
+
+def stored_output(name: str, lines: Sequence[Mapping[str, Any]]) -> Output:
+    """The output behind a column, by the first line that states its rule. Its heading may differ from line to line."""
+    rule = next((cells[name + RULE_SUFFIX] for cells in lines if name + RULE_SUFFIX in cells), None)
+    if rule is None:
+        return usual_output(name)
+    parsed = _RULE.fullmatch(rule)
+    if parsed is None:
+        raise ValueError(f"{name}{RULE_SUFFIX} is {rule!r}, which names no way to summarise scores")
+
+    summary: Any = parsed["summary"]
+    output = replace(
+        usual_output(name),
+        summary=summary,
+        parts=(parsed["numerator"], parsed["denominator"]) if parsed["numerator"] else (),
+        maximize={"higher": True, "lower": False, None: None}[parsed["better"]],
+        decimals=int(parsed["decimals"]) if parsed["decimals"] else None,
+        absent_is_best=bool(parsed["absent_is_best"]),
+    )
+    score, _, key = name.rpartition("_")
+    if summary == "text" and key in _TEXT_KEYS:
+        return replace(output, parts=(score,), key=key)
+    return output
+
+
+def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Sequence[str]) -> Row:
+    row = Row(cells["system"], cells["id"], status=cells["status"])
+    for name, value in cells.items():
+        if name in groups:
+            row.labels[name] = value
+        elif name in outputs and outputs[name].summary == "text":
+            row.texts[name] = value
+        elif name in outputs:
+            row.scores[name] = value
+        elif name == SOURCE or name in _ROW_ATTRIBUTES:
+            setattr(row, name, value)
+        elif name == "reason":
+            row.reasons = [value]
+        elif name == "note":
+            row.notes = value.split("; ")
+
+    for name, output in outputs.items():
+        heading_column = name + HEADING_SUFFIX
+        if heading_column in cells and heading_column not in groups:
+            row.outputs[name] = _with_heading(output, cells[heading_column])
+        elif name + RULE_SUFFIX in cells:
+            row.outputs[name] = output
+    return row
+
+
+def _columns_in(lines: Sequence[Mapping[str, Any]], groups: Sequence[str]) -> dict[str, None]:
+    """The columns that some line has, in the order in which they first come, without the user's labels."""
+    return dict.fromkeys(name for cells in lines for name in cells if name not in groups)
+
+
+def _output_columns(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], groups: Sequence[str]) -> list[str]:
+    """The metrics, followed by the counts and texts that go with each."""
+    present = _columns_in(lines, groups)
+    others = [name for name in present if name not in metrics and (name in OUTPUTS or name + RULE_SUFFIX in present)]
+
+    def place_of_its_metric(name: str) -> int:
+        return next((place for place, metric in enumerate(metrics) if name.startswith(f"{metric}_")), len(metrics))
+
+    return [*metrics, *sorted(others, key=place_of_its_metric)]
+
+
+@functools.lru_cache(maxsize=256)
+def _with_heading(output: Output, heading: str) -> Output:
+    return replace(output, label=heading, unit="")
+
+
+@functools.lru_cache(maxsize=256)
+def _description(output: Output) -> Cells:
+    """The cells that say how an output differs from the catalog's."""
+    usual = OUTPUTS.get(output.name)
+    cells = {}
+    if output.summarised and (usual is None or output.heading != usual.heading):
+        cells[output.name + HEADING_SUFFIX] = output.heading
+    if usual is None or _rule(output) != _rule(usual):
+        cells[output.name + RULE_SUFFIX] = _rule(output)
+    return cells
+
+
+def _rule(output: Output) -> str:
+    """How to summarise an output, in the words that `_RULE` reads."""
+    if not output.summarised:
+        return output.summary
+    rule: str = output.summary
+    if output.parts:
+        numerator, denominator = output.parts
+        rule += f" from {numerator} over {denominator}"
+    if output.maximize is not None:
+        rule += ", higher is better" if output.maximize else ", lower is better"
+    if output.decimals is not None:
+        rule += f", {output.decimals} decimals"
+    if output.absent_is_best:
+        rule += ", best if absent"
+    return rule

@@ -1,0 +1,156 @@
+"""What the callback keeps of an epoch: a `ScoredBatch` for each step. Its logs and its report come from these."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..evaluation.filling import RowFiller
+from ..evaluation.rows import Row
+from ..measures import Output
+from ..metrics import ledger
+from ..metrics.epoch import Epoch, Tally, interleaved
+from ..metrics.stems import Stems, split_by_stem, stem_names
+from ..scores import Scores
+from ..scoring.columns import Column, with_improvements
+
+
+@dataclass
+class ScoredBatch:
+    """The scores of one step."""
+
+    estimate: dict[str, Column]
+    mixture: dict[str, Column]  # Empty if the step returned none.
+    ids: ledger.Ids
+    sample_rates: list[int]  # One for all clips, or one for each entry of the first axis.
+    stems: Stems
+
+    @property
+    def clip_shape(self) -> tuple[int, ...]:
+        """The axes that tell clips apart: those that the ids cover or, without ids, the first."""
+        if self.ids is not None:
+            return tuple(self.ids.shape) if isinstance(self.ids, Tensor) else np.array(self.ids, dtype=object).shape
+        shapes = [tuple(column.scores.value.shape) for column in self.estimate.values()]
+        return min(shapes, key=len)[:1]
+
+    def encode(self) -> tuple[list[Output], Tensor]:
+        """The outputs that are logged, and the ledger's records of their scores."""
+        scores = split_by_stem(with_improvements(self.estimate, self.mixture), self.stems)
+        by_tag = {ledger.tag_of(output.name): values for output, values in scores.items() if values is not None}
+        return list(scores), ledger.encode(by_tag, self.ids)
+
+    def report_rows(self, names: Sequence[str]) -> list[list[Row]]:
+        """For each clip, a row of the estimate and one of the mixture. With stems, each stem has its own rows."""
+        if not names:
+            return []
+        stems = self._stem_names()
+        systems = {"estimate": self.estimate, "mixture": self.mixture} if self.mixture else {"estimate": self.estimate}
+        sources: dict[int | None, str | None] = dict(enumerate(stems)) if stems else {None: None}
+
+        rows_of_clips: list[list[Row]] = [[] for _ in names]
+        for system, columns in systems.items():
+            filler = RowFiller(columns, len(names), by_source=bool(stems))
+            for clip, name in enumerate(names):
+                sample_rate = self.sample_rates[clip * len(self.sample_rates) // len(names)]
+                for index, stem in sources.items():
+                    row = Row(system, name, stem, sample_rate=sample_rate)
+                    filler.fill(row, clip, index)
+                    rows_of_clips[clip].append(row)
+        return rows_of_clips
+
+    def on_cpu(self) -> "ScoredBatch":
+        """The same, with nothing left on a GPU."""
+        ids = self.ids.tolist() if isinstance(self.ids, Tensor) else self.ids
+        return replace(self._converted(Tensor.cpu), ids=ids)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Batches travel between ranks as pickles, and arrays are pickled much faster than tensors."""
+        return vars(self.on_cpu()._converted(Tensor.numpy))
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(vars(ScoredBatch(**attributes)._converted(torch.from_numpy)))
+
+    def _stem_names(self) -> list[str]:
+        """There are none without `stems`, or if every metric has pooled them."""
+        for column in self.estimate.values():
+            if self.stems and column.source_axis is not None:
+                return stem_names(self.stems, column.scores.value.shape[column.source_axis])
+        return []
+
+    def _converted(self, convert: Callable[[Any], Any]) -> "ScoredBatch":
+        """The same, with a function applied to each tensor of its scores."""
+
+        def each(columns: Mapping[str, Column]) -> dict[str, Column]:
+            converted = {}
+            for name, column in columns.items():
+                scores = Scores(convert(column.scores.value), convert(column.scores.skipped))
+                converted[name] = column._replace(scores=scores)
+            return converted
+
+        return replace(self, estimate=each(self.estimate), mixture=each(self.mixture))
+
+
+class RankShare(NamedTuple):
+    """One rank's batches of one dataloader, ready to be sent to the other ranks."""
+
+    batches: list[ScoredBatch]
+    outputs: list[Output]
+    records: Tensor  # Each rank encodes its own batches, so that this work does not grow with the number of ranks.
+
+    @classmethod
+    def of(cls, batches: Sequence[ScoredBatch]) -> "RankShare":
+        on_cpu = [batch.on_cpu() for batch in batches]
+        outputs: dict[Output, None] = {}
+        chunks = []
+        for batch in on_cpu:
+            batch_outputs, records = batch.encode()
+            outputs.update(dict.fromkeys(batch_outputs))
+            chunks.append(records)
+        return cls(on_cpu, list(outputs), ledger.joined(chunks))
+
+
+def as_epoch(shares: Sequence[RankShare]) -> Epoch:
+    """The scores of all ranks. If batches gave different kinds of one output, such as of PESQ, they are pooled."""
+    outputs = {output.name: output for share in shares for output in share.outputs}
+    tags = {output: ledger.tag_of(name) for name, output in outputs.items()}
+    return Epoch(tags, interleaved([share.records for share in shares]))
+
+
+def report_rows(batches_of_ranks: Sequence[Sequence[ScoredBatch]]) -> list[Row]:
+    """The rows of the clips that the logged means have counted, in their order.
+
+    Clips are numbered as `DistributedSampler` deals them out, and a clip without an id goes by its number. The numbers
+    go through the same steps as an epoch's scores, which drop each clip whose id has come before.
+    """
+    ranks = len(batches_of_ranks)
+    rows_by_number: dict[int, list[Row]] = {}
+    records_of_ranks = []
+    for rank, batches in enumerate(batches_of_ranks):
+        chunks = []
+        next_number = rank
+        for batch in batches:
+            clips = math.prod(batch.clip_shape)
+            numbers = range(next_number, next_number + clips * ranks, ranks)
+            next_number = numbers.stop
+            rows_by_number.update(zip(numbers, batch.report_rows(clip_names(batch.ids, numbers)), strict=True))
+            as_scores = torch.tensor(numbers, dtype=torch.float64, device="cpu").reshape(batch.clip_shape)
+            chunks.append(ledger.encode({0: Scores(as_scores, as_scores.isnan())}, batch.ids))
+        records_of_ranks.append(ledger.joined(chunks))
+
+    counted = Tally.of(interleaved(records_of_ranks)).scores.value.long().tolist()
+    return [row for number in counted for row in rows_by_number[number]]
+
+
+def clip_names(ids: ledger.Ids, numbers: range) -> list[str]:
+    """The ids of a batch as text or, if it has none, these numbers."""
+    if ids is None:
+        return [str(number) for number in numbers]
+    entries = ids.flatten().tolist() if isinstance(ids, Tensor) else np.array(ids, dtype=object).flat
+    return [
+        os.fsdecode(entry) if isinstance(entry, (str, bytes, os.PathLike)) else str(int(entry)) for entry in entries
+    ]

@@ -1,0 +1,109 @@
+"""`align=True`: finding each source's delay, and the ways in which metrics need it taken out."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..convention import Batch, WholePair
+from ..functional.alignment import shift
+from ..functional.delay import MIN_CORRELATION, search
+
+_MOST_LOST = 0.05  # The share of a reference that a shift may leave unscored without a remark.
+
+
+class Delays(NamedTuple):
+    """What `find_delays` has found. Each tensor has the signals' shape without time."""
+
+    delay: Tensor  # In samples, positive when the estimate lags. Zero where it is not clear.
+    correlation: Tensor
+    clear: Tensor  # Whether the signals are alike enough for the delay to be trusted.
+    failed: Tensor  # Whether a channel holds NaN or inf.
+
+
+def find_delays(pair: WholePair, source_axis: int, sample_rate: int, max_delay: float | None) -> Delays:
+    """Each source's delay. All its channels get the delay of the one that correlates best, so that they stay in step.
+
+    A delay is clear if the signals correlate well at it, and overlap in at least half of the reference.
+    """
+    alignment = search(pair, sample_rate, max_delay)
+    channels = _rows_after(pair.shape, source_axis)
+    best_channel = alignment.strength.reshape(-1, channels).nan_to_num(-1).argmax(-1, keepdim=True)
+
+    def of_best_channel(values: Tensor) -> Tensor:
+        return values.reshape(-1, channels).gather(1, best_channel).expand(-1, channels).reshape(pair.shape)
+
+    correlation = of_best_channel(alignment.correlation)
+    reference_lengths = pair.own_lengths()[1].reshape(pair.shape)
+    clear = (correlation.abs() >= MIN_CORRELATION) & (2 * of_best_channel(alignment.overlap) >= reference_lengths)
+    delay = torch.where(clear, of_best_channel(alignment.delay), 0)
+    return Delays(delay, correlation, clear, failed=alignment.correlation.isnan())
+
+
+def shifted_and_cut(pair: WholePair, delays: Delays) -> Batch:
+    """The samples that each estimate and its reference share at their delay."""
+    estimate, reference, lengths = shift(pair, delays.delay.flatten())
+    return Batch(_still_failing(estimate, delays), reference, lengths, pair.shape)
+
+
+def shifted_against_whole(pair: WholePair, delays: Delays) -> WholePair:
+    """Each late estimate moved forward, beside all of its reference. An early estimate stays: it lacks the start."""
+    estimate, _, lengths = shift(pair, delays.delay.flatten().clamp(min=0))
+    return WholePair(_still_failing(estimate, delays), pair.reference, lengths, pair.reference_lengths, pair.shape)
+
+
+def shifted_in_step(pair: WholePair, delays: Delays, source_axis: int) -> Batch:
+    """Like `shifted_and_cut`, but the references of a mixture keep one time axis.
+
+    An early estimate lacks the start of its reference. So all references of its mixture lose that start.
+    """
+    delay = delays.delay.flatten()
+    rows_per_mixture = _rows_after(pair.shape, source_axis - 1)
+    lacking = (-delay).clamp(min=0)
+    start = lacking.reshape(-1, rows_per_mixture).amax(1).repeat_interleave(rows_per_mixture)
+
+    references = WholePair(pair.reference, pair.reference, pair.reference_lengths, pair.reference_lengths, pair.shape)
+    from_start, _, lengths_from_start = shift(references, start)
+    shortened = WholePair(pair.estimate, from_start, pair.estimate_lengths, lengths_from_start, pair.shape)
+    estimate, reference, lengths = shift(shortened, delay + start)
+    return Batch(_still_failing(estimate, delays), reference, lengths, pair.shape)
+
+
+def shifted_and_padded(pair: WholePair, delays: Delays) -> Batch:
+    """Each estimate on the time axis of its whole reference, with zeros wherever it has no samples."""
+    reference = pair.reference
+    times = torch.arange(reference.shape[-1], device=reference.device)
+    with_zero = pad(pair.estimate, (0, 1))  # The index -1 then gives silence.
+    rows = []
+    # A row at a time, since the indices of a whole song would take twice the memory of its samples.
+    for row, delay, length in zip(with_zero, delays.delay.flatten(), pair.own_lengths()[0], strict=True):
+        indices = times + delay
+        rows.append(row[torch.where((indices >= 0) & (indices < length), indices, -1)])
+    estimate = torch.stack(rows) if rows else pair.estimate.new_zeros(reference.shape)
+    return Batch(_still_failing(estimate, delays), reference, pair.reference_lengths, pair.shape)
+
+
+def lengths_differ(pair: WholePair, delays: Delays | None) -> Tensor:
+    """Where the signals differ in length by more than a small delay explains.
+
+    One sample is always allowed, since converting the sample rate may add it.
+    """
+    estimate_lengths, reference_lengths = pair.own_lengths()
+    delay = torch.zeros_like(estimate_lengths) if delays is None else delays.delay.flatten()
+    ends_apart = (estimate_lengths - delay - reference_lengths).abs() > delay.abs() + 1
+    scored = torch.minimum(estimate_lengths - delay.clamp(min=0), reference_lengths + delay.clamp(max=0))
+    much_is_lost = reference_lengths - scored > _MOST_LOST * reference_lengths + 1
+    return (ends_apart | much_is_lost).reshape(pair.shape)
+
+
+def _rows_after(shape: tuple[int, ...], axis: int) -> int:
+    """How many rows one entry of an axis holds. The axis counts from the end of the signals, where time is -1."""
+    return max(math.prod(shape[len(shape) + axis + 2 :]), 1)
+
+
+def _still_failing(estimate: Tensor, delays: Delays) -> Tensor:
+    """Make NaN of the rows that held NaN or inf, in case the shift has cut that sample off."""
+    factor = torch.ones_like(delays.failed, dtype=estimate.dtype).masked_fill(delays.failed, math.nan)
+    return estimate * factor.reshape(-1, 1)

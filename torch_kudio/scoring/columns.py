@@ -1,0 +1,85 @@
+"""The result of scoring a batch: a `Column` for each output of each measure."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..convention import moved
+from ..errors import InputError, warn
+from ..measures import Output
+from ..scores import Scores
+
+
+class Column(NamedTuple):
+    """One output's scores for a batch."""
+
+    output: Output  # Its label says which kind of score this batch got, such as wideband PESQ.
+    scores: Scores
+    texts: list[str] | None  # For an output of texts: one for each score. The scores' values then mean nothing.
+    source_axis: int | None  # Where the scores have their sources, or None if the metric has pooled them.
+    skip_reason: str  # Why the metric may skip an item whose reference is not silent.
+
+
+def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Column]) -> dict[str, Column]:
+    """The estimate's columns, followed by `<name>_i` for each of its scores minus the mixture's.
+
+    The improvement of a pooled rate is pooled too: from the improvement of its numerator, over the same denominator.
+    """
+    numerators = [column.output.parts[0] for column in estimate.values() if column.output.summary == "pooled"]
+    improvements = {}
+    for name, column in estimate.items():
+        if name not in mixture or not (column.output.is_score or name in numerators):
+            continue
+        output = replace(column.output, name=f"{name}_i")
+        if output.summary == "pooled":
+            numerator, denominator = output.parts
+            output = replace(output, parts=(f"{numerator}_i", denominator))
+        improvements[output.name] = column._replace(output=output, scores=column.scores.minus(mixture[name].scores))
+
+    taken = estimate.keys() & improvements.keys()
+    if taken:
+        raise InputError(
+            f"The column {min(taken)!r} is an improvement over the mixture. Give your metric another name."
+        )
+    return {**estimate, **improvements}
+
+
+def in_order_of_clips(parts: Sequence[Mapping[str, Column]], clips: Sequence[Sequence[int]]) -> dict[str, Column]:
+    """Join the columns of a batch that was scored in parts. `clips` holds each part's places on the first axis."""
+    order = np.argsort(np.concatenate(clips))
+    names = dict.fromkeys(name for part in parts for name in part)
+    joined = {}
+    for name in names:
+        columns = [part[name] for part in parts if name in part]
+        template = columns[-1]
+
+        pieces = []
+        for part, part_clips in zip(parts, clips, strict=True):
+            if name in part:
+                pieces.append(part[name].scores)
+            else:  # A user's function may return other keys at another sample rate.
+                pieces.append(_all_skipped(template.scores, len(part_clips)))
+        index = moved(torch.from_numpy(order), template.scores.value.device)
+        value = torch.cat([piece.value for piece in pieces])[index]
+        skipped = torch.cat([piece.skipped for piece in pieces])[index]
+
+        texts = None
+        if template.texts is not None:
+            all_texts = np.array([text for column in columns for text in column.texts or ()], object)
+            texts = list(all_texts.reshape(len(order), -1)[order].flat)
+
+        labels = sorted({column.output.label for column in columns})
+        if len(labels) > 1:
+            warn(f"The sample rates differ, so {name} mixes {' and '.join(labels)}. Choose one kind.")
+        output = replace(template.output, label=" and ".join(labels))
+        joined[name] = template._replace(output=output, scores=Scores(value, skipped), texts=texts)
+    return joined
+
+
+def _all_skipped(like: Scores, clips: int) -> Scores:
+    value = like.value.new_full((clips, *like.value.shape[1:]), math.nan)
+    return Scores(value, torch.ones_like(value, dtype=torch.bool))

@@ -1,0 +1,188 @@
+"""Calling the measures' formulas on one `Signals`. This is the one place where a `Measure` is called."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..callbacks.context import Context, PesqMemory
+from ..convention import TimeIsLast
+from ..custom import CustomMetric
+from ..errors import DependencyError, InputError
+from ..formulas import Pending, Result, Returned, Sharing, as_result, has_formula
+from ..kernels.threads import beside_pool
+from ..measures import Measure
+from ..scores import Scores
+from .columns import Column
+from .signals import Signals
+
+_signature = functools.lru_cache(maxsize=128)(inspect.signature)  # Reading one takes as long as a small batch's SNR.
+
+
+class Job:
+    """Some measures on one `Signals`. `run` starts it. From then on it holds scores, and no audio.
+
+    Args:
+        workers: How many processes compute PESQ.
+        pesq_memory: PESQ of earlier calls, for a signal that is likely to come again.
+        transcripts: What the recogniser has heard in earlier jobs.
+        tolerant: If a measure refuses the signals, keep its error in `errors` and go on with the others.
+    """
+
+    def __init__(
+        self,
+        measures: Sequence[Measure],
+        signals: Signals,
+        *,
+        workers: int | None = None,
+        pesq_memory: PesqMemory | None = None,
+        transcripts: dict[bytes, str] | None = None,
+        tolerant: bool = False,
+    ) -> None:
+        self.measures = measures
+        self.errors: dict[Measure, Exception] = {}
+        self._results: dict[Measure, Result] = {}
+        self._workers = workers
+        self._pesq_memory = pesq_memory
+        self._transcripts = {} if transcripts is None else transcripts
+        self._tolerant = tolerant
+
+        # These facts about the signals outlive their audio.
+        self.shape = signals.shape
+        self.source_axis = signals.source_axis
+        self.stems = signals.stems
+        self.is_mixture = signals.is_mixture
+        self.clips = signals.clips
+        self.permutation = signals.permutation
+
+        # These two hold audio, until `release`.
+        self._signals = signals
+        self._shared_work: dict[Any, Any] = {}
+
+    def compute(self, measure: Measure) -> None:
+        """Call one measure's formula. If it runs in worker processes, this only hands them the clips."""
+        # A user's function may change its tensors between two calls of ours, so no work is shared inside it.
+        shared_work = self._shared_work if measure.built_in else None
+        formula, parameters = _formula_of(measure)
+        try:
+            with TimeIsLast(), Sharing(shared_work):
+                arguments = self._arguments(measure, parameters)
+                self._results[measure] = as_result(formula(**arguments))
+        except (InputError, DependencyError) as error:
+            if not self._tolerant:
+                raise
+            self.errors[measure] = error
+
+    def release(self) -> None:
+        """Let go of the audio, once every measure has been called."""
+        del self._signals, self._shared_work
+
+    def done(self) -> bool:
+        """Whether `result` would return without waiting."""
+        return all(pending.done() for pending in self._pending())
+
+    def cancel(self) -> None:
+        """Take this job's clips away from the worker processes. Those that had not been scored count as failed."""
+        for pending in self._pending():
+            pending.cancel()
+
+    def models(self) -> dict[str, str]:
+        """The model behind each measure that has one, by the measure's name."""
+        return {measure.name: result.model for measure, result in self._results.items() if result.model}
+
+    def result(self, measures: Sequence[Measure] | None = None) -> dict[str, Column]:
+        """Wait for all measures, or for the given ones, and give their columns by name."""
+        columns: dict[str, Column] = {}
+        for measure in measures or self.measures:
+            if measure in self.errors:
+                continue
+            for column in self._columns(measure):
+                name = column.output.name
+                if name in columns:
+                    raise InputError(f"Two metrics fill the column {name!r}. Give {measure.name} another name.")
+                columns[name] = column
+        return columns
+
+    def _arguments(self, measure: Measure, parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
+        """The signals for a formula, and whatever else it has a parameter for that its options do not set."""
+        signals = self._signals
+        estimate, reference, lengths = signals.view_for(measure)
+        arguments: dict[str, Any] = {"estimate": estimate, "lengths": lengths}
+        if "reference" in parameters:
+            arguments["reference"] = reference
+        if measure.rate_as in parameters and measure.rate_as not in measure.options:
+            if signals.sample_rate is None and parameters[measure.rate_as].default is inspect.Parameter.empty:
+                raise InputError("This metric needs a sample_rate.")
+            arguments[measure.rate_as] = signals.sample_rate
+        if "workers" in parameters and self._workers is not None and measure.options.get("workers") is None:
+            arguments["workers"] = self._workers
+        if "context" in parameters:
+            arguments["context"] = Context(signals.whole, signals.text, self._pesq_memory, self._transcripts)
+        return arguments
+
+    def _columns(self, measure: Measure) -> list[Column]:
+        result = self._results[measure]
+        fields = result.wait()
+        columns = []
+        for output in measure.columns(fields):
+            if output.summarised and result.label != "{}":
+                output = replace(output, label=result.label.replace("{}", output.label, 1))
+            field = fields[output.key]
+            if isinstance(field, Scores):
+                scores, texts = self._in_callers_layout(field, measure), None
+            else:  # Texts take their shape, and their mask of skipped items, from the formula's first scores.
+                scores, texts = next(other for other in fields.values() if isinstance(other, Scores)), field
+            columns.append(Column(output, scores, texts, self._source_axis_of(scores, measure), measure.skipped))
+        return columns
+
+    def _in_callers_layout(self, scores: Scores, measure: Measure) -> Scores:
+        """A metric of sources got them just before time. Move them back to where the caller has them."""
+        has_source_axis = scores.value.ndim == len(self.shape)
+        if measure.axes != 1 or self.source_axis == -2 or not has_source_axis:
+            return scores
+        axis = self.source_axis + 1  # Scores have no time axis.
+        return Scores(scores.value.movedim(-1, axis), scores.skipped.movedim(-1, axis))
+
+    def _source_axis_of(self, scores: Scores, measure: Measure) -> int | None:
+        """Where the scores have their sources, or None if the metric has pooled them."""
+        pooled_axes = len(self.shape) - scores.value.ndim
+        if pooled_axes == 0:
+            return self.source_axis + 1
+        if pooled_axes == 1 and measure.axes == 2:  # It has pooled each stem's channels, so the stems are last.
+            return -1
+        return None
+
+    def _pending(self) -> list[Pending]:
+        return [result.fields for result in self._results.values() if isinstance(result.fields, Pending)]
+
+
+def run(jobs: Sequence[Job]) -> None:
+    """Call every measure of some jobs. The worker processes get all of their work before this process does its own."""
+    try:
+        for job in jobs:
+            for measure in job.measures:
+                if measure.waits:
+                    job.compute(measure)
+
+        workers_are_busy = not all(job.done() for job in jobs)
+        with beside_pool() if workers_are_busy else contextlib.nullcontext():
+            for job in jobs:
+                for measure in job.measures:
+                    if not measure.waits:
+                        job.compute(measure)
+                job.release()
+    except BaseException:
+        for job in jobs:
+            job.cancel()
+        raise
+
+
+def _formula_of(measure: Measure) -> tuple[Callable[..., Returned], Mapping[str, inspect.Parameter]]:
+    """A measure's formula with its options set, and its parameters. A user's function is wrapped to make it one."""
+    function: Any = measure.function
+    if has_formula(function):
+        return functools.partial(function.formula, **measure.options), _signature(function.formula).parameters
+    wrapped = CustomMetric(function, measure.name, measure.options, measure.axes)
+    return wrapped, _signature(CustomMetric.__call__).parameters

@@ -1,0 +1,219 @@
+"""`prepare`: from what a caller passes as the estimate and the reference to checked `Signals`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..catalog.selection import implies_stems
+from ..convention import (
+    LEAST_PADDED_TIME,
+    PairLengths,
+    Signal,
+    as_signal,
+    as_signals,
+    as_source_axis,
+    as_whole_pair,
+    cut_to_shorter,
+    is_length_pair,
+    moved,
+)
+from ..errors import InputError, ItemWarning, warn
+from ..measures import Measure
+from .aligning import find_delays, lengths_differ
+from .matching import match_sources
+from .signals import Signals
+
+Clips: TypeAlias = Signal | Sequence[Signal]  # One tensor or array, or a list of clips of any lengths.
+Text: TypeAlias = str | Sequence[Any] | None
+
+
+def prepare(
+    estimate: Clips,
+    reference: Clips | None,
+    sample_rate: int | None,
+    measures: Sequence[Measure],
+    *,
+    lengths: PairLengths = None,
+    text: Text = None,
+    align: bool = False,
+    max_delay: float | None = None,
+    permute: bool = False,
+    source_axis: int | None = None,
+    stems: bool = False,
+    mixture_of: Signals | None = None,
+) -> Signals:
+    """Check an estimate against its reference, match its sources with `permute`, and find its delays with `align`.
+
+    The arguments are those of `score`, and `max_delay` limits the delays, in seconds. To prepare the mixture, pass it
+    as `estimate`, and the estimate's own signals as `mixture_of`.
+    """
+    has_reference = reference is not None
+    is_mixture = mixture_of is not None
+    if not has_reference:
+        check_without_reference(measures, has_text=text is not None, align=align, permute=permute, stems=stems)
+    stems = implies_stems(measures, stems)
+    if stems:
+        source_axis = -3
+
+    # Make two tensors with as many axes each. Without a reference, the estimate stands on both sides.
+    e, r, list_lengths = _as_tensors(estimate, reference, "mixture" if is_mixture else "estimate")
+    if mixture_of is not None:
+        has_sources = permute or stems or any(measure.axes for measure in measures)
+        e = _with_axes_of(e, (*mixture_of.shape, r.shape[-1]), source_axis, has_sources)
+        if not has_reference:
+            e = r = e.expand(*np.broadcast_shapes(e.shape[:-1], mixture_of.shape), -1)
+    e, r = as_signals(e, r)
+    axis = as_source_axis(source_axis, e.ndim)
+
+    # Settle the lengths. A caller who gives each signal its own knows that they differ, and gets no remark on it.
+    caller_gave_both = False
+    if list_lengths is not None:
+        if lengths is not None:
+            raise InputError("Clips in a list have their own lengths, so leave lengths out.")
+        estimate_lengths, reference_lengths = list_lengths
+        if is_mixture and estimate_lengths is None and reference_lengths is not None:
+            estimate_lengths = reference_lengths.clamp(max=e.shape[-1])
+        lengths = list_lengths = (estimate_lengths, reference_lengths)
+    elif is_length_pair(lengths, tuple(map(max, e.shape[:-1], r.shape[:-1]))):
+        if is_mixture:  # It is as long as the reference.
+            lengths = lengths[1] if has_reference else lengths[0]
+        else:
+            caller_gave_both = True
+    some_metric_cuts = has_reference and not all(measure.whole for measure in measures)
+    if some_metric_cuts and not caller_gave_both:
+        _check_durations(e, r, list_lengths, align)
+
+    permutation = None
+    if permute and not is_mixture:
+        if source_axis is None and e.ndim > 3:
+            warn(
+                f"permute takes the second-last axis of {tuple(e.shape)} for the sources. "
+                "Pass source_axis=-3 for (..., sources, channels, time), or -2 to keep this."
+            )
+        e, lengths, permutation = match_sources(
+            e, r, lengths, axis, align=align, max_delay=max_delay, sample_rate=sample_rate or 1
+        )
+
+    pair = as_whole_pair(e, r, lengths)
+    texts = _text_of_each_row(text, pair.shape)
+
+    delays = None
+    if align:
+        delays = find_delays(pair, axis, sample_rate or 1, max_delay)
+        if not caller_gave_both:
+            uneven = lengths_differ(pair, delays).flatten().nonzero().flatten().tolist()
+            if uneven:
+                warn(ItemWarning("The signals of {} differ in time by more than their delay.", uneven, pair.shape))
+
+    return Signals(pair, sample_rate, axis, stems, is_mixture, texts, permutation, delays)
+
+
+def check_without_reference(
+    measures: Sequence[Measure], *, has_text: bool, align: bool, permute: bool, stems: bool
+) -> None:
+    """Refuse the metrics and options that need a reference, for a call that has none."""
+    missing = ("reference",) if has_text else ("reference", "text")
+    refused = [measure for measure in measures if measure.against in missing]
+    if refused:
+        names = ", ".join(measure.name for measure in refused)
+        a_text_would_do = all(measure.against == "text" for measure in refused)
+        raise InputError(f"{names} cannot be scored without a reference{' or a text' if a_text_would_do else ''}.")
+    if align or permute or stems:
+        raise InputError("Aligning, matching sources and scoring stems take a reference.")
+
+
+def stacked(clips: Clips, name: str) -> tuple[Tensor, Tensor | None]:
+    """A signal as one tensor. A list of clips is padded to the longest, and comes with the clips' lengths."""
+    if not isinstance(clips, (list, tuple)):
+        return as_signal(clips, name), None  # type: ignore[arg-type]
+    signals = [as_signal(clip, name) for clip in clips]
+    layouts = {(tuple(signal.shape[:-1]), signal.ndim, signal.device) for signal in signals}
+    if len(layouts) != 1 or signals[0].ndim == 0:
+        shapes = ", ".join(f"{(*shape, '...')} on {device}" for shape, _, device in layouts) or "none"
+        raise InputError(f"The clips of the {name} must differ only in time, which is last, but there are: {shapes}.")
+    lengths = [signal.shape[-1] for signal in signals]
+    time = max(LEAST_PADDED_TIME, *lengths)
+    padded = torch.stack([pad(signal, (0, time - signal.shape[-1])) for signal in signals])
+    return padded, torch.tensor(lengths, device="cpu")
+
+
+def _as_tensors(
+    estimate: Clips, reference: Clips | None, name: str
+) -> tuple[Tensor, Tensor, tuple[Tensor | None, Tensor | None] | None]:
+    """Both signals as tensors on one device and, if either came as a list, the lengths of each one's clips."""
+    e, estimate_lengths = stacked(estimate, name)
+    r, reference_lengths = (e, estimate_lengths) if reference is None else stacked(reference, "reference")
+    if estimate_lengths is not None and reference_lengths is not None and len(e) != len(r):
+        raise InputError(f"The lists must hold as many clips, but there are {len(e)} for {len(r)} references.")
+
+    both_are_tensors = isinstance(estimate, Tensor) and isinstance(reference, Tensor)
+    if e.device != r.device and not both_are_tensors:  # Arrays and lists follow the other signal to its GPU.
+        device = r.device if e.is_cpu else e.device
+        e, r = moved(e, device), moved(r, device)
+
+    if estimate_lengths is None and reference_lengths is None:
+        return e, r, None
+    return e, r, (estimate_lengths, reference_lengths)
+
+
+def _with_axes_of(mixture: Tensor, shape: tuple[int, ...], source_axis: int | None, has_sources: bool) -> Tensor:
+    """The mixture with the axes of a reference of this shape. If that has sources, the mixture may lack their axis."""
+
+    def fits(signal: Tensor) -> bool:
+        sizes = zip(signal.shape[:-1], shape, strict=False)
+        return signal.ndim == len(shape) and all(size == other or 1 in (size, other) for size, other in sizes)
+
+    given = tuple(mixture.shape)
+    lacks_one_axis = 0 < mixture.ndim == len(shape) - 1
+    if has_sources and lacks_one_axis:
+        # Without source_axis, (batch, 2, time) might be a stereo mixture of (batch, stems, 2, time). That is refused.
+        ambiguous = source_axis is None and len(shape) > 3 and given[-2] > 1 and fits(mixture.unsqueeze(-3))
+        if not ambiguous:
+            mixture = mixture.unsqueeze(source_axis or -2)
+    if not fits(mixture):
+        raise InputError(
+            f"The mixture {given} does not match the reference {shape}. Give it an axis of size 1 where the sources "
+            "are: unsqueeze(-2) for (..., sources, time), unsqueeze(-3) for (..., sources, channels, time)."
+        )
+    return mixture
+
+
+def _check_durations(
+    estimate: Tensor, reference: Tensor, list_lengths: tuple[Tensor | None, Tensor | None] | None, align: bool
+) -> None:
+    """Apply the convention's rule for signals of unequal length: a warning, or an error if one is under half as long.
+
+    With `align` only an estimate that is far too short counts, as the reference may be found inside a long recording.
+    """
+    estimate_time, reference_time = estimate.shape[-1], reference.shape[-1]
+    if list_lengths is not None and len(estimate) == len(reference):  # Check the pair of clips that differs most.
+        estimate_lengths, reference_lengths = list_lengths
+        estimate_times = [estimate_time] * len(estimate) if estimate_lengths is None else estimate_lengths.tolist()
+        reference_times = [reference_time] * len(estimate) if reference_lengths is None else reference_lengths.tolist()
+
+        def scored_share(times: tuple[int, int]) -> float:
+            whole = times[1] if align else max(times)
+            return (min(times) + 1) / (whole + 1)
+
+        estimate_time, reference_time = min(zip(estimate_times, reference_times, strict=True), key=scored_share)
+
+    if estimate_time == reference_time or (align and 2 * estimate_time >= reference_time):
+        return
+    cut_to_shorter(estimate[..., :estimate_time], reference[..., :reference_time])  # For its warning or its error.
+
+
+def _text_of_each_row(text: Text, shape: tuple[int, ...]) -> list[str] | None:
+    """The caller's texts cover the first leading axes. Repeat each for the sources and channels of its clip."""
+    if text is None:
+        return None
+    texts = np.array(text, dtype=object)
+    if not shape and texts.size == 1:  # A single clip's text may come in a list.
+        texts = texts.reshape(())
+    if texts.shape != shape[: texts.ndim] or not all(isinstance(entry, str) for entry in texts.flat):
+        raise InputError(f"text must hold a string for each clip of the leading axes {shape}, not {text!r:.80}.")
+    return list(texts.ravel().repeat(math.prod(shape[texts.ndim :])))

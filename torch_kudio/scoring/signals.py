@@ -1,0 +1,163 @@
+"""An estimate and its reference as `prepare` leaves them, and the view of them that each metric gets."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..convention import Batch, PairLengths, WholePair, lengths_or_full, moved
+from ..formulas import shared
+from ..measures import Measure
+from . import aligning
+from .aligning import Delays
+
+
+class View(NamedTuple):
+    """The three arguments of a formula that describe the signals, in the caller's shape."""
+
+    estimate: Tensor
+    reference: Tensor
+    lengths: PairLengths
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """One estimate and its reference, checked, with the sources matched and the delays found.
+
+    Attributes:
+        pair: The samples, uncut and unshifted. Without a reference, the estimate stands on both sides.
+        sample_rate: In Hz. None if the caller gave none, as an accumulator of SNR does not.
+        source_axis: The axis of the sources, counted from the end.
+        stems: Whether the signals are music, as `(..., stems, channels, time)`.
+        is_mixture: Whether the mixture stands in the estimate's place.
+        text: What is said in each row of `pair`.
+        permutation: With `permute`, the estimate that was matched with each reference.
+        delays: With `align`, how late each source comes.
+        clips: If these are only some clips of a batch, their places on its first axis.
+    """
+
+    pair: WholePair
+    sample_rate: int | None
+    source_axis: int = -2
+    stems: bool = False
+    is_mixture: bool = False
+    text: list[str] | None = None
+    permutation: Tensor | None = None
+    delays: Delays | None = None
+    clips: list[int] = field(default_factory=list)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The axes before time."""
+        return self.pair.shape
+
+    def view_for(self, measure: Measure) -> View:
+        """The signals as a metric needs them. Each view is made on first use, and then kept."""
+        if measure.against is None:
+            return self.estimate_alone
+        if measure.against == "text":
+            return self.unshifted
+        if measure.whole and measure.built_in:
+            return self.whole
+        if measure.axes == 1:
+            return _with_sources_before_time(self.in_step, self.source_axis)
+        if measure.axes == 2:
+            return self.in_step
+        return self.overlapping
+
+    @cached_property
+    def overlapping(self) -> View:
+        """The samples that the two signals share, without the delay. Most metrics get this view."""
+        if self.delays is None:
+            return _view_of_batch(_cut_to_common_length(self.pair))
+        if self.stems:  # As in museval, a stem is scored against its whole reference.
+            return _view_of_batch(aligning.shifted_and_padded(self.pair, self.delays))
+        return _view_of_batch(aligning.shifted_and_cut(self.pair, self.delays))
+
+    @cached_property
+    def in_step(self) -> View:
+        """The same, but with a mixture's references all cut alike. This is for metrics of several sources."""
+        if self.delays is None or self.stems:
+            return self.overlapping
+        return _view_of_batch(aligning.shifted_in_step(self.pair, self.delays, self.source_axis))
+
+    @cached_property
+    def whole(self) -> View:
+        """The estimate without its delay, and all of the reference. This is for PESQ, which counts what is missing."""
+        if self.delays is None:
+            return self.unshifted
+        return _view_of_pair(aligning.shifted_against_whole(self.pair, self.delays))
+
+    @cached_property
+    def unshifted(self) -> View:
+        """Both signals uncut and with any delay left in. This is for WER and CER."""
+        return _view_of_pair(self.pair)
+
+    @cached_property
+    def estimate_alone(self) -> View:
+        """The estimate uncut and unshifted, on both sides. This is for metrics that need no reference."""
+        estimate, lengths = self.pair.estimate, self.pair.estimate_lengths
+        if lengths is not None:
+            lengths = lengths_or_full(estimate, lengths)
+        return _view_of_batch(Batch(estimate, estimate, lengths, self.shape))
+
+    def subset(self, clips: list[int], sample_rate: int | None) -> "Signals":
+        """Some entries of the first axis, at their own sample rate."""
+        pair = self.pair
+        rows_per_clip = math.prod(self.shape[1:])
+        rows = [clip * rows_per_clip + row for clip in clips for row in range(rows_per_clip)]
+        row_index = moved(torch.tensor(rows, dtype=torch.int64, device="cpu"), pair.estimate.device)
+        clip_index = moved(torch.tensor(clips, dtype=torch.int64, device="cpu"), pair.estimate.device)
+        chosen = WholePair(
+            pair.estimate[row_index],
+            pair.reference[row_index],
+            None if pair.estimate_lengths is None else pair.estimate_lengths[row_index],
+            None if pair.reference_lengths is None else pair.reference_lengths[row_index],
+            (len(clips), *self.shape[1:]),
+        )
+        return replace(
+            self,
+            pair=chosen,
+            sample_rate=sample_rate,
+            text=None if self.text is None else [self.text[row] for row in rows],
+            permutation=None if self.permutation is None else self.permutation[clip_index],
+            delays=None if self.delays is None else Delays(*(tensor[clip_index] for tensor in self.delays)),
+            clips=clips,
+        )
+
+
+def _cut_to_common_length(pair: WholePair) -> Batch:
+    estimate, reference = pair.estimate, pair.reference
+    if estimate.shape == reference.shape and pair.estimate_lengths is pair.reference_lengths:
+        return Batch(estimate, reference, pair.estimate_lengths, pair.shape)
+    time = min(estimate.shape[-1], reference.shape[-1])
+    is_padded = pair.estimate_lengths is not None or pair.reference_lengths is not None
+    lengths = torch.minimum(*pair.own_lengths()) if is_padded else None
+    return Batch(estimate[:, :time], reference[:, :time], lengths, pair.shape)
+
+
+def _view_of_batch(batch: Batch) -> View:
+    lengths = None if batch.lengths is None else batch.lengths.reshape(batch.shape)
+    return View(_unflattened(batch.estimate, batch.shape), _unflattened(batch.reference, batch.shape), lengths)
+
+
+def _view_of_pair(pair: WholePair) -> View:
+    estimate_lengths, reference_lengths = pair.own_lengths()
+    lengths = (estimate_lengths.reshape(pair.shape), reference_lengths.reshape(pair.shape))
+    return View(_unflattened(pair.estimate, pair.shape), _unflattened(pair.reference, pair.shape), lengths)
+
+
+def _unflattened(rows: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return rows if len(shape) == 1 else rows.reshape(*shape, rows.shape[-1])
+
+
+@shared
+def _with_sources_before_time(view: View, source_axis: int) -> View:
+    """From `(..., sources, channels, time)` to `(..., channels, sources, time)`: each channel is scored by itself."""
+    if source_axis == -2:
+        return view
+    lengths = view.lengths.movedim(source_axis + 1, -1) if isinstance(view.lengths, Tensor) else None
+    return View(view.estimate.movedim(source_axis, -2), view.reference.movedim(source_axis, -2), lengths)
