@@ -14,6 +14,9 @@ BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOT
     ("guide", "needs"),
     [
         *((name, []) for name in ("../README.md", "metrics.md", "training.md", "music.md", "own-metrics.md")),
+        ("spectral.md", []),
+        ("pesq.md", ["pesq"]),
+        ("migration.md", ["pystoi", "mir_eval"]),
         ("no-reference.md", ["jiwer"]),
         ("lightning.md", ["lightning", "pesq"]),
     ],
