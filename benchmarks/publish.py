@@ -24,27 +24,29 @@ def stored(device: str) -> tables.Result:
 
 
 def headlines() -> str:
-    """The README's table."""
-    rows = []
+    """The README's speed figures: for each device that has results, the name of the machine and a table."""
+    parts = []
     for device, names in HEADLINES.items():
-        if results := stored(device):
-            place = results["hardware"] + (f", {results['threads']} threads" if device == "cpu" else "")
-            for race in (results["races"][name] for name in names):
-                work, _, time, _, _, reached = tables.race_rows(race)[0]
-                peer = tables.fastest_peer(race)
-                rows.append([work, place, time, reached if peer is None else f"{reached} {peer}"])
-    return tables.table(("Work", "On", "Time", "Against the fastest peer"), rows)
+        results = stored(device)
+        if not results:
+            continue
+        parts.append(f"Measured on {tables.machine(results, device)}:")
+        parts.append(tables.headline_table([results["races"][name] for name in names]))
+    return "\n\n".join(parts)
 
 
 def filled(page: Path) -> str:
     """A page with each `<!-- name -->` ... `<!-- end -->` block brought up to date."""
 
     def block(found: re.Match[str]) -> str:
-        if found[1] == "headlines":
+        name = found[1]  # "headlines", or a device.
+        if name == "headlines":
             text = headlines()
+        elif results := stored(name):
+            text = tables.markdown(results)
         else:
-            text = tables.markdown(results) if (results := stored(found[1])) else "This benchmark has not been run."
-        return f"<!-- {found[1]} -->\n{text}\n<!-- end -->"
+            text = "This benchmark has not been run."
+        return f"<!-- {name} -->\n{text}\n<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", block, page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
@@ -72,12 +74,12 @@ def chart(results: tables.Result, path: Path) -> None:
             axis.spines[["top", "right"]].set_visible(False)
     axes[-1, 0].set(xlabel="Seconds of audio per second (more is better)", xlim=(10, 1e6))
     axes[-1, 1].set(xlabel="Largest error (less is better)", xlim=(1e-13, 1e-1))
-    figure.suptitle(f"{results['hardware']}, {results['threads']} threads")
+    figure.suptitle(tables.machine(results, "cpu"))
     figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(filled(page), encoding="utf-8")
-    if "--no-chart" not in sys.argv:  # Which needs matplotlib.
+    if "--no-chart" not in sys.argv:  # The chart needs matplotlib.
         chart(stored("cpu"), ROOT / "docs/speed_and_error.png")
