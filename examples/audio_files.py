@@ -13,7 +13,7 @@ SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph")
 
 
 def audio_paths(folder: Path) -> list[Path]:
-    """The audio files in and under a folder, less hidden ones."""
+    """The audio files in and under a folder, except hidden files."""
     paths = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in SUFFIXES and path.is_file())
     if not paths:
         raise SystemExit(f"{folder} is not a folder with audio files ({' '.join(SUFFIXES)}).")
@@ -29,7 +29,9 @@ def read(path: Path, sample_rate: int | None = None) -> tuple[Tensor, int]:
     audio = torch.from_numpy(channels).mean(-1)
     if not len(audio) or not audio.isfinite().all():
         raise SystemExit(f"{path} is empty, or holds NaN or inf.")
-    return torchaudio.functional.resample(audio, rate, sample_rate or rate), sample_rate or rate
+    if sample_rate is None:
+        return audio, rate
+    return torchaudio.functional.resample(audio, rate, sample_rate), sample_rate
 
 
 def read_stems(
@@ -45,14 +47,16 @@ def read_stems(
             raise SystemExit(f"{folder} holds two files for the stem {name}; keep one.")
         if name.lower() != "mixture":
             stems[name], sample_rate = read(path, sample_rate)
-    if len(stems) < (2 if at_least_two else 1) or sample_rate is None:
-        raise SystemExit(f"{folder} needs at least {'two stems' if at_least_two else 'one stem'}, one file each.")
+    if at_least_two and len(stems) < 2:
+        raise SystemExit(f"{folder} needs at least two stems, one file each.")
+    if not stems or sample_rate is None:
+        raise SystemExit(f"{folder} needs at least one stem, one file each.")
     padded = torch.nn.utils.rnn.pad_sequence(list(stems.values()), batch_first=True)
     return dict(zip(stems, padded, strict=True)), sample_rate
 
 
 def make_folder(folder: Path) -> None:
-    """Make the output folder, so that a bad one shows before training and not after."""
+    """Make the output folder, so that a bad path fails before training and not after."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

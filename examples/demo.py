@@ -31,7 +31,7 @@ def denoised(noisy: Tensor, strength: float) -> Tensor:
     return torch.istft(gain * spectrum, 512, 128, window=window, length=len(noisy))
 
 
-def command() -> None:
+def show_command() -> None:
     """Two systems and their noisy input, from folders to a table."""
     arguments = "score clean/ gentle/ strong/ --baseline noisy/ --metrics si_sdr,pesq,stoi,sdr"
     print(f"$ torch-kudio {arguments}\n", flush=True)
@@ -45,8 +45,8 @@ def command() -> None:
         subprocess.run([sys.executable, "-m", "torch_kudio", *shlex.split(arguments)], cwd=folder, check=True)
 
 
-def padded_batch() -> None:
-    """Padding is invisible, and a silent reference costs only its own item."""
+def show_padded_batch() -> None:
+    """Padding changes no score, and a silent reference gives NaN for its own clip only."""
     clips = [*samples.speech()[:3], torch.zeros(RATE)]
     lengths = torch.tensor([len(clip) for clip in clips])
     clean = pad_sequence(clips, batch_first=True)
@@ -56,7 +56,7 @@ def padded_batch() -> None:
         print(f"  {name:7}" + "".join(f"{value:9.3f}" for value in values))
 
 
-def delay() -> None:
+def show_delay() -> None:
     """A late estimate scores terribly until it is aligned."""
     clean = samples.speech()[0]
     late = torch.cat([torch.zeros(128), with_noise(clean, 20)])[: len(clean)]
@@ -65,13 +65,14 @@ def delay() -> None:
     print(f"  SI-SDR {tk.si_sdr(late, clean):.1f} dB, aligned {tk.si_sdr(estimate, reference, lengths=lengths):.1f} dB")
 
 
-def descent() -> None:
+def show_descent() -> None:
     """A filter learns to denoise from the metrics' own gradients."""
     noisy, clean = samples.noisy_pair(clips=8, snr_db=0)
     model = torch.nn.Conv1d(1, 1, 33, padding="same", bias=False)
     torch.nn.init.dirac_(model.weight)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
-    si_sdr_loss, stoi_loss = losses.SISDRLoss(), losses.STOILoss(RATE)
+    si_sdr_loss = losses.SISDRLoss()
+    stoi_loss = losses.STOILoss(RATE)
     print("\nGradient descent on a filter, with SISDRLoss + STOILoss:")
     for step in range(41):
         estimate = model(noisy.unsqueeze(1)).squeeze(1)
@@ -85,7 +86,7 @@ def descent() -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    command()
-    padded_batch()
-    delay()
-    descent()
+    show_command()
+    show_padded_batch()
+    show_delay()
+    show_descent()

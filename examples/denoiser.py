@@ -24,10 +24,12 @@ from torch_kudio.losses import MRSTFTLoss, SISDRLoss, STOILoss, SumLoss
 from torch_kudio.metrics import SISDR
 
 RATE = 16_000
-N_FFT, HOP = 512, 256
-BATCH = 8
+N_FFT = 512
+HOP = 256
+BATCH_SIZE = 8
 SNR_DB = (-5, 10)
-TRAIN_SECONDS, HELD_OUT_SECONDS = (1.5, 2.5), 10
+TRAIN_SECONDS = (1.5, 2.5)  # the shortest and the longest crop
+HELD_OUT_SECONDS = 10  # the longest crop
 HELD_OUT_CLIPS = 24
 WEIGHTS = (1, 10, 1)  # 1 dB of SI-SDR counts as much as 0.1 of STOI, or 1 of MR-STFT
 METRICS = {"si_sdr": "SI-SDR (dB)", "sdr": "SDR (dB)", "stoi": "STOI", "estoi": "ESTOI"}
@@ -54,13 +56,15 @@ class Denoiser(lightning.LightningModule):
         # A frame of zeros at the end gives the last samples their overlap, however much padding follows.
         spectrum = self.stft(nn.functional.pad(noisy, (0, N_FFT)))
         level = (spectrum.real.square() + spectrum.imag.square() + 1e-5).log10().transpose(1, 2)
-        code = self.encode((level + 1) / 2)
-        mask = self.mask(torch.cat([code, self.lstm(code)[0]], -1)).transpose(1, 2)
+        encoded = self.encode((level + 1) / 2)
+        context, _ = self.lstm(encoded)
+        mask = self.mask(torch.cat([encoded, context], -1)).transpose(1, 2)
         return self.istft(spectrum * mask, noisy.shape[-1])
 
     def training_step(self, batch: Batch) -> Tensor:
-        estimate, clean, lengths = self(batch["mixture"]), batch["reference"], batch["lengths"]
-        self.train_improvement.update(estimate, clean, lengths, mixture=batch["mixture"])
+        noisy, clean, lengths = batch["mixture"], batch["reference"], batch["lengths"]
+        estimate = self(noisy)
+        self.train_improvement.update(estimate, clean, lengths, mixture=noisy)
         self.log("train/si_sdr_i", self.train_improvement, on_step=False, on_epoch=True, batch_size=len(clean))
         terms = self.loss.terms(estimate, clean, lengths)
         self.log_dict({f"train/{name}": term for name, term in terms.items()})
@@ -79,7 +83,10 @@ class NoisySpeech(Dataset):
     """`size` noisy clips of different lengths: new ones each time for training, else always the same."""
 
     def __init__(self, speech: list[Tensor], noises: list[Tensor], size: int, *, training: bool) -> None:
-        self.speech, self.noises, self.size, self.training = speech, noises, size, training
+        self.speech = speech
+        self.noises = noises
+        self.size = size
+        self.training = training
         self.change_speed = transforms.SpeedPerturbation(RATE, [0.8, 0.9, 1.0, 1.1, 1.2])
         self.add_noise = transforms.AddNoise()
 
@@ -87,24 +94,31 @@ class NoisySpeech(Dataset):
         return self.size
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, int]:
-        draw = random.Random(random.random() if self.training else index)
+        """The noisy clip, the clean clip and the index."""
         if self.training:
-            clean = crop(draw.choice(self.speech), round(draw.uniform(*TRAIN_SECONDS) * RATE), draw)
-            clean = self.change_speed(clean)[0] * 10 ** draw.uniform(-0.7, 0.3)
+            rng = random.Random(random.random())
+            sentence = rng.choice(self.speech)
+            clean = crop(sentence, round(rng.uniform(*TRAIN_SECONDS) * RATE), rng)
+            clean, _ = self.change_speed(clean)
+            clean = clean * 10 ** rng.uniform(-0.7, 0.3)  # -14 to +6 dB
         else:
-            clean = crop(self.speech[index * len(self.speech) // self.size], HELD_OUT_SECONDS * RATE, draw)
-        noise = draw.choice(self.noises)
-        noise = crop(
-            noise if len(noise) >= len(clean) else noise.repeat(len(clean) // len(noise) + 2), len(clean), draw
-        )
-        if not (clean.any() and noise.any()):  # no gain gives an SNR; the losses and scores skip silent speech
+            rng = random.Random(index)
+            sentence = self.speech[index * len(self.speech) // self.size]
+            clean = crop(sentence, HELD_OUT_SECONDS * RATE, rng)
+        noise = rng.choice(self.noises)
+        if len(noise) < len(clean):
+            noise = noise.repeat(len(clean) // len(noise) + 2)
+        noise = crop(noise, len(clean), rng)
+        # Silence has no SNR to set. The losses and the scores skip silent speech.
+        if not (clean.any() and noise.any()):
             return clean + noise, clean, index
-        return self.add_noise(clean, noise, torch.tensor(draw.uniform(*SNR_DB))), clean, index
+        snr_db = torch.tensor(rng.uniform(*SNR_DB))
+        return self.add_noise(clean, noise, snr_db), clean, index
 
 
-def crop(audio: Tensor, most: int, draw: random.Random) -> Tensor:
-    start = draw.randint(0, max(len(audio) - most, 0))
-    return audio[start : start + most]
+def crop(audio: Tensor, max_length: int, rng: random.Random) -> Tensor:
+    start = rng.randint(0, max(len(audio) - max_length, 0))
+    return audio[start : start + max_length]
 
 
 def collate(clips: list[tuple[Tensor, Tensor, int]]) -> Batch:
@@ -119,21 +133,32 @@ def collate(clips: list[tuple[Tensor, Tensor, int]]) -> Batch:
 
 def synthetic_noises(count: int = 24, seconds: int = 20) -> list[Tensor]:
     """Noises from white to brown, each with its own resonances, that swell and fade."""
-    generator, time = torch.Generator().manual_seed(0), seconds * RATE
+    generator = torch.Generator().manual_seed(0)
+    length = seconds * RATE
 
-    def wander(points: int, size: int, db: float) -> Tensor:
-        knots = db * torch.randn(count, 1, points, generator=generator)
-        return 10 ** (nn.functional.interpolate(knots, size, mode="linear")[:, 0] / 20)
+    def random_gains(knots: int, size: int, spread_db: float) -> Tensor:
+        """For each noise, a curve of `size` gains that joins `knots` random levels."""
+        levels_db = spread_db * torch.randn(count, 1, knots, generator=generator)
+        return 10 ** (nn.functional.interpolate(levels_db, size, mode="linear")[:, 0] / 20)
 
-    hertz = torch.fft.rfftfreq(time, 1 / RATE).clamp(min=100)
-    colour = hertz ** -torch.rand(count, 1, generator=generator) * wander(16, len(hertz), 6)
-    noise = torch.fft.irfft(torch.fft.rfft(torch.randn(count, time, generator=generator)) * colour)
-    return list(noise * wander(2 * seconds, time, 3))
+    hertz = torch.fft.rfftfreq(length, 1 / RATE).clamp(min=100)
+    slope = torch.rand(count, 1, generator=generator)  # 0 is white and 1 is brown
+    resonances = random_gains(knots=16, size=len(hertz), spread_db=6)
+    colour = hertz**-slope * resonances
+    white = torch.randn(count, length, generator=generator)
+    coloured = torch.fft.irfft(torch.fft.rfft(white) * colour)
+    envelope = random_gains(knots=2 * seconds, size=length, spread_db=3)
+    return list(coloured * envelope)
+
+
+def read_folder(folder: Path) -> list[Tensor]:
+    return [read(path, RATE)[0] for path in audio_paths(folder)]
 
 
 def datasets(speech_folder: Path | None, noise_folder: Path | None, size: int) -> tuple[NoisySpeech, NoisySpeech]:
-    speech = [read(path, RATE)[0] for path in audio_paths(speech_folder)] if speech_folder else tk.samples.speech()
-    noises = [read(path, RATE)[0] for path in audio_paths(noise_folder)] if noise_folder else synthetic_noises()
+    """The training set, with `size` clips in an epoch, and the held-out set."""
+    speech = read_folder(speech_folder) if speech_folder else tk.samples.speech()
+    noises = read_folder(noise_folder) if noise_folder else synthetic_noises()
     if len(speech) < 4:
         raise SystemExit(f"{speech_folder} needs at least four files, since every fourth is held out.")
     if min(map(len, noises)) < RATE // 2:
@@ -141,10 +166,13 @@ def datasets(speech_folder: Path | None, noise_folder: Path | None, size: int) -
     for folder, clips in [(speech_folder, speech), (noise_folder, noises)]:
         if not any(clip.any() for clip in clips):
             raise SystemExit(f"Every file in {folder} is silent.")
-    kept = [clip for number, clip in enumerate(speech, 1) if number % 4]
-    early, late = zip(*(noise.tensor_split([len(noise) * 4 // 5]) for noise in noises), strict=True)
-    held_out = NoisySpeech(speech[3::4], list(late), HELD_OUT_CLIPS, training=False)
-    return NoisySpeech(kept, list(early), size, training=True), held_out
+    train_speech = [clip for number, clip in enumerate(speech, 1) if number % 4 != 0]
+    held_out_speech = speech[3::4]
+    train_noises = [noise[: len(noise) * 4 // 5] for noise in noises]
+    held_out_noises = [noise[len(noise) * 4 // 5 :] for noise in noises]
+    train = NoisySpeech(train_speech, train_noises, size, training=True)
+    held_out = NoisySpeech(held_out_speech, held_out_noises, HELD_OUT_CLIPS, training=False)
+    return train, held_out
 
 
 class PrintEpoch(lightning.Callback):
@@ -160,7 +188,8 @@ class PrintEpoch(lightning.Callback):
 def save_audio(model: Denoiser, clips: NoisySpeech, out: Path) -> None:
     for index in range(len(clips)):
         noisy, clean, _ = clips[index]
-        for folder, audio in {"clean": clean, "noisy": noisy, "enhanced": model(noisy[None])[0]}.items():
+        versions = {"clean": clean, "noisy": noisy, "enhanced": model(noisy[None])[0]}
+        for folder, audio in versions.items():
             write(out / folder / f"{index:02}.wav", audio, RATE)
 
 
@@ -176,7 +205,7 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     args = parser.parse_args(argv)
 
     lightning.seed_everything(args.seed, verbose=False)
-    train, held_out = datasets(args.speech, args.noise, args.steps * BATCH)
+    train, held_out = datasets(args.speech, args.noise, args.steps * BATCH_SIZE)
     make_folder(args.out)
     model = Denoiser()
     trainer = lightning.Trainer(
@@ -191,15 +220,18 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    trainer.fit(model, DataLoader(train, BATCH, collate_fn=collate), DataLoader(held_out, BATCH, collate_fn=collate))
+    train_loader = DataLoader(train, BATCH_SIZE, collate_fn=collate)
+    held_out_loader = DataLoader(held_out, BATCH_SIZE, collate_fn=collate)
+    trainer.fit(model, train_loader, held_out_loader)
     trainer.save_checkpoint(args.out / "denoiser.ckpt")
     save_audio(model.cpu(), held_out, args.out)
 
     logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
     print(f"\n{len(held_out)} held-out clips    noisy  enhanced  improvement")
     for name, label in METRICS.items():
-        value, gain = logged[f"val/{name}"], logged[f"val/{name}_i"]
-        print(f"{label:17}{value - gain:9.3f}{value:10.3f}{gain:+13.3f}")
+        enhanced = logged[f"val/{name}"]
+        improvement = logged[f"val/{name}_i"]
+        print(f"{label:17}{enhanced - improvement:9.3f}{enhanced:10.3f}{improvement:+13.3f}")
     print(f"\nThe checkpoint and the held-out clips are in {args.out}.")
     return logged
 

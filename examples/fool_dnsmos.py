@@ -7,12 +7,14 @@ import torch
 
 import torch_kudio as tk
 
-RATE, STEPS = 16_000, 20
+RATE = 16_000
+STEPS = 20
 
 
 def main() -> None:
     noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1.25, snr_db=10)
-    estimate, loss = noisy.clone().requires_grad_(), tk.losses.DNSMOSLoss(RATE)
+    estimate = noisy.clone().requires_grad_()
+    loss = tk.losses.DNSMOSLoss(RATE)
     optimizer = torch.optim.Adam([estimate], 2e-3)
     for _ in range(STEPS):
         optimizer.zero_grad()
@@ -20,7 +22,8 @@ def main() -> None:
         optimizer.step()
     for name, signal in {"clean": clean, "noisy": noisy, "optimised": estimate.detach()}.items():
         scores = tk.score(signal, clean, RATE, "dnsmos,si_sdr,stoi")
-        print(f"{name:10}", *(f"{key} {scores[key].item():.2f}" for key in ("dnsmos_ovrl", "si_sdr", "stoi")), sep="  ")
+        cells = [f"{key} {scores[key].item():.2f}" for key in ("dnsmos_ovrl", "si_sdr", "stoi")]
+        print(f"{name:10}", *cells, sep="  ")
 
 
 if __name__ == "__main__":

@@ -16,40 +16,55 @@ from torch import Tensor
 import torch_kudio as tk
 
 
-def leaky_gated_separator(stems: Tensor, frame: int) -> Tensor:
+def leaky_gated_separator(stems: Tensor, frame_length: int) -> Tensor:
     """Each stem with the others 20 dB down, muted in the frames where that is below -55 dB full scale."""
-    frames = (stems + 0.1 * (stems.sum(0) - stems)).unflatten(-1, (-1, frame))
-    return (frames * (frames.square().mean(-1, keepdim=True) > 10**-5.5)).flatten(-2)
+    others = stems.sum(0) - stems
+    frames = (stems + 0.1 * others).unflatten(-1, (-1, frame_length))
+    is_loud = frames.square().mean(-1, keepdim=True) > 10 ** (-55 / 10)
+    return (frames * is_loud).flatten(-2)
 
 
-def score_frames(estimates: Tensor, stems: Tensor, frame: int, silence_db: float | None) -> dict[str, Tensor]:
-    """SDR, PES and EPS as `(stems, frames)`, each NaN on the frames that belong to another."""
+def score_frames(estimates: Tensor, stems: Tensor, frame_length: int, silence_db: float | None) -> dict[str, Tensor]:
+    """SDR, PES and EPS as `(stems, frames)`. Each is NaN on the frames that another of them scores."""
     silent = tk.silent_frames(
-        estimates, stems, frame_length=frame, silence_db=silence_db, include_silent_reference=False
+        estimates, stems, frame_length=frame_length, silence_db=silence_db, include_silent_reference=False
     )
-    sdr = tk.framewise(tk.sdr, estimates, stems, frame_length=frame)
+    sdr = tk.framewise(tk.sdr, estimates, stems, frame_length=frame_length)
     # A muted frame has an SDR of -120 dB whatever was lost; EPS says how much that was.
     sdr = sdr.masked_fill(silent.silent_reference | silent.silent_estimate, torch.nan)
     return {"SDR": sdr, "PES": silent.pes, "EPS": silent.eps}
 
 
+def average_frames(metric: str, frames: Tensor) -> tuple[float | None, int]:
+    """The median of SDR or the mean of PES or EPS, and the number of frames that it covers. None if there are none."""
+    count = int((~frames.isnan()).sum())
+    if count == 0:
+        return None, 0
+    average = frames.nanquantile(0.5) if metric == "SDR" else frames.nanmean()
+    return average.item(), count
+
+
+def format_cell(db: float | None, count: int) -> str:
+    return f"{db:.1f} dB ({count})" if count else "-"
+
+
 def report(names: list[str], scores: dict[str, Tensor]) -> None:
-    applies = torch.stack([~values.isnan() for values in scores.values()], -1)
+    """Print a row for each stem: its averages, and a letter for the metric that scores each second."""
+    is_scored = torch.stack([~frames.isnan() for frames in scores.values()], -1)  # (stems, frames, metrics)
     width = max(map(len, ["stem", *names]))
     print(f"{'stem':{width}}  median SDR (frames)  mean PES (frames)  mean EPS (frames)  each second")
     for row, name in enumerate(names):
-        sdr, pes, eps = (values[row] for values in scores.values())
-        cells = [
-            f"{value:.1f} dB ({count})" if count else "-"
-            for value, count in zip(
-                (sdr.nanquantile(0.5), pes.nanmean(), eps.nanmean()), applies[row].sum(0).tolist(), strict=True
-            )
-        ]
-        strip = "".join("SPE"[frame.index(True)] if any(frame) else "?" for frame in applies[row].tolist())
-        print(f"{name:{width}}  {cells[0]:>19}  {cells[1]:>17}  {cells[2]:>17}  {strip}")
-    sdr, pes, eps = applies.sum((0, 1)).tolist()
-    once = applies.sum(-1) == 1
-    print(f"\nSDR {sdr} + PES {pes} + EPS {eps}: {once.sum()} of {once.numel()} frames have exactly one score.")
+        cells = {metric: format_cell(*average_frames(metric, frames[row])) for metric, frames in scores.items()}
+        letters = ""
+        for by_metric in is_scored[row].tolist():
+            letters += "SPE"[by_metric.index(True)] if any(by_metric) else "?"
+        print(f"{name:{width}}  {cells['SDR']:>19}  {cells['PES']:>17}  {cells['EPS']:>17}  {letters}")
+    sdr_count, pes_count, eps_count = is_scored.sum((0, 1)).tolist()
+    scored_once = is_scored.sum(-1) == 1
+    print(
+        f"\nSDR {sdr_count} + PES {pes_count} + EPS {eps_count}: "
+        f"{scored_once.sum()} of {scored_once.numel()} frames have exactly one score."
+    )
 
 
 def main(argv: list[str] | None = None) -> dict[str, Tensor]:
@@ -61,16 +76,16 @@ def main(argv: list[str] | None = None) -> dict[str, Tensor]:
 
     song, rate = read_stems(args.song)
     stems = torch.stack(list(song.values()))
-    time = stems.shape[-1]
-    stems = torch.nn.functional.pad(stems, (0, -time % rate))  # so that the last part of a second is scored too
+    length = stems.shape[-1]
+    stems = torch.nn.functional.pad(stems, (0, -length % rate))  # so that the last part of a second is scored too
     if args.estimates:
         separated, _ = read_stems(args.estimates, rate, at_least_two=False)
         if missing := song.keys() - separated.keys():
             raise SystemExit(f"{args.estimates} has no estimate of {', '.join(sorted(missing))}.")
         estimates = torch.stack([separated[name] for name in song])
-        if abs(estimates.shape[-1] - time) > rate:
+        if abs(estimates.shape[-1] - length) > rate:
             raise SystemExit(
-                f"The estimates last {estimates.shape[-1] / rate:.1f} s, and the song {time / rate:.1f} s."
+                f"The estimates last {estimates.shape[-1] / rate:.1f} s, and the song {length / rate:.1f} s."
             )
         estimates = torch.nn.functional.pad(estimates, (0, stems.shape[-1] - estimates.shape[-1]))
     else:

@@ -45,7 +45,9 @@ SENTENCES = {
 def load_voice(name: str) -> PiperVoice:
     locale, speaker, quality = name.split("-")
     model = f"{locale[:2]}/{locale}/{speaker}/{quality}/{name}.onnx"
-    return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", file) for file in (model, f"{model}.json")))
+    model_path = hf_hub_download("rhasspy/piper-voices", model)
+    config_path = hf_hub_download("rhasspy/piper-voices", f"{model}.json")
+    return PiperVoice.load(model_path, config_path)
 
 
 def synthesise(voice: PiperVoice, text: str, generator: np.random.Generator) -> np.ndarray:
@@ -63,8 +65,10 @@ def main() -> None:
     generator = np.random.default_rng(0)
     for name, sentences in SENTENCES.items():
         voice = load_voice(name)
+        speaker = name.split("-")[1]
         for number, text in enumerate(sentences, 1):
-            path, audio = out / f"{name.split('-')[1]}_{number}.wav", synthesise(voice, text, generator)
+            path = out / f"{speaker}_{number}.wav"
+            audio = synthesise(voice, text, generator)
             wavfile.write(path, SAMPLE_RATE, audio)
             print(f"{path}  {len(audio) / SAMPLE_RATE:.2f} s")
 

@@ -104,6 +104,9 @@ def test_separation_beats_the_mixture_and_pes_loss_quietens_the_rests(separation
     mixture, without, with_loss = (results[name] for name in ("mixture", "without PESLoss", "with PESLoss"))
     assert without["uSDR"]["db"] > mixture["uSDR"]["db"]
     assert with_loss["PES"]["db"] < without["PES"]["db"] < mixture["PES"]["db"]
+    no_model, uninformed = results["no model"], results["uninformed model"]
+    assert no_model["uSDR"]["db"] == pytest.approx(3.65, abs=0.05) and no_model["PES"]["db"] < -100
+    assert mixture["uSDR"]["db"] < uninformed["uSDR"]["db"] < no_model["uSDR"]["db"] and uninformed != without
     assert {sum(cell.get("frames", 0) for cell in row.values()) for row in results.values()} == {96}
     assert (tmp_path / "attention.png").read_bytes().startswith(b"\x89PNG")
 
@@ -117,6 +120,22 @@ def test_separation_takes_songs_and_its_models_differ_only_in_the_loss(separatio
     assert results["with PESLoss"] == results["without PESLoss"]
     assert sum(cell.get("frames", 0) for cell in results["mixture"].values()) == frames
     assert results["mixture"]["PES"]["frames"] >= 2
+
+
+@pytest.mark.parametrize("informed", [False, True])
+def test_only_an_informed_separator_depends_on_the_activity(separation, informed):
+    model = separation.VocalSeparator(informed=informed)
+    mixture = torch.randn(2, 4 * RATE)
+    activity, _ = separation.vocal_activity(mixture)
+    with_true, with_inverted = model.separate(mixture, activity)[0], model.separate(mixture, -activity)[0]
+    assert torch.equal(with_true, with_inverted) != informed
+
+
+def test_separation_averages_usdr_over_the_excerpts_that_have_a_voice(separation):
+    vocals = torch.randn(3, 4 * RATE) * torch.tensor([[1], [0.1], [0]])
+    estimate = vocals * torch.tensor([[0.9], [0.99], [1]])  # 20 dB, 40 dB and none; pooled, they have 20 dB
+    assert separation.summarise(estimate, vocals)["uSDR"] == {"db": pytest.approx(30, abs=0.01), "excerpts": 2}
+    assert separation.summarise(estimate[2:], vocals[2:])["uSDR"] == {"db": None, "excerpts": 0}
 
 
 def test_the_mixture_does_not_tell_whose_turn_it_is(example):
