@@ -1,10 +1,12 @@
-"""Users' names and other text, made safe for each kind of output."""
+"""Escapes users' text for each kind of output, sorts names, and words counts and lists for messages."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)")
+# The Unicode categories of control and format characters, surrogates, and line and paragraph separators.
+_UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
     **{char: "{" + char + "}" for char in "[]*"},  # After the \\ that ends a row, these would be its arguments.
@@ -21,8 +23,11 @@ _LATEX = {
 
 def printable(text: str) -> str:
     """The text with line breaks, terminal escapes and undecodable bytes spelt out."""
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in text)
+    return "".join(_escape_sequence(char) if unicodedata.category(char) in _UNPRINTABLE else char for char in text)
+
+
+def _escape_sequence(char: str) -> str:
+    return ascii(char)[1:-1]  # The slice drops the quotes.
 
 
 def markdown(text: str) -> str:
@@ -32,13 +37,18 @@ def markdown(text: str) -> str:
 
 def latex(text: str) -> str:
     """Text for a cell of a LaTeX table."""
-    return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(char, char) for char in printable(text)))
+    escaped = "".join(_LATEX.get(char, char) for char in printable(text))
+    return re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join adjacent hyphens into a dash.
 
 
 def to_cell(text: str) -> str:
     """Text for a CSV cell: an apostrophe goes before whatever a spreadsheet would run as a formula."""
-    risky = text.startswith(("'", " ", "\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" + text if risky and not _NUMBER.fullmatch(text) else text
+    could_be_formula = text.startswith((" ", "\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    if could_be_formula and not _NUMBER.fullmatch(text):
+        return "'" + text
+    if text.startswith("'"):  # `from_cell` removes one apostrophe.
+        return "'" + text
+    return text
 
 
 def from_cell(cell: str) -> str:
@@ -51,14 +61,18 @@ def natural(text: str) -> tuple[object, ...]:
     number = _NUMBER.match(text)
     if number:
         return (0, float(number[0].replace(",", ".")), text)
-    return (1, re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold()), text)
+    zero_padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold())
+    return (1, zero_padded, text)
 
 
 def counted(count: int, noun: str) -> str:
-    """'1 file' or '2 files'."""
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    """A count with its noun, such as '1 file' or '2 files'."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
+    return shown
