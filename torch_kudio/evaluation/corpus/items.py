@@ -1,4 +1,4 @@
-"""What a run scores."""
+"""The result of pairing: a corpus of items, each with its reference and its estimates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,13 +13,13 @@ Paths: TypeAlias = tuple[str, ...]  # One file for each source; an empty string 
 
 @dataclass(slots=True)
 class Item:
-    """A reference, and what each system made of it."""
+    """One utterance or track: its reference, and each system's estimate of it."""
 
     id: str
-    reference: Paths  # None at all in a run without references.
-    estimates: dict[str, Paths] = field(default_factory=dict)
-    groups: dict[str, str] = field(default_factory=dict)  # The manifest's further columns.
-    text: str | None = None  # What is said.
+    reference: Paths  # Empty in a run without references.
+    estimates: dict[str, Paths] = field(default_factory=dict)  # By the system's name.
+    groups: dict[str, str] = field(default_factory=dict)  # The item's values in the manifest's further columns.
+    text: str | None = None  # The transcript.
 
 
 @dataclass
@@ -27,17 +27,17 @@ class Corpus:
     """Everything that a run scores."""
 
     items: list[Item]
-    baseline: str | None
-    reference: str | None  # Where the files came from, if that was a path.
-    naming: dict[str, object]  # The options that paired them.
-    systems: dict[str, str | None] = field(default_factory=dict)  # Where each one's files came from, baseline first.
+    baseline: str | None  # The name of the system that the others are compared with.
+    reference: str | None  # The path that the references were given by, if any.
+    naming: dict[str, object]  # The options `match` and `strip`, by which the files were paired.
+    systems: dict[str, str | None] = field(default_factory=dict)  # Each system's path, if any. The baseline is first.
     unmatched: dict[str, list[str]] = field(default_factory=dict)  # Each system's names that have no reference.
     sources: tuple[str, ...] = ()  # The names of each item's references: its stems, or s1, s2, ...
-    stems: dict[str, tuple[str, ...]] = field(default_factory=dict)  # The names of each system's estimates.
+    stems: dict[str, tuple[str, ...]] = field(default_factory=dict)  # The stems that each system estimates.
 
     @property
     def groups(self) -> list[str]:
-        """The manifest's further columns."""
+        """The manifest's further columns, by which results can be grouped."""
         return list(self.items[0].groups)
 
     @property
@@ -47,21 +47,22 @@ class Corpus:
 
     @property
     def has_text(self) -> bool:
-        """Whether what is said is given, and so need not be recognised in the references."""
+        """Whether transcripts are given, so that the words of the references need not be recognised."""
         return any(item.text is not None for item in self.items)
 
 
 def group_columns(names: Sequence[str], available: Sequence[str]) -> list[str]:
-    """The columns to group by, as a report names them: a manifest's, or `sample_rate`."""
-    columns, available = [], [*available, "sample_rate"]
-    for name in names:
-        found = [column for column in (GROUP_PREFIX + column_key(name), column_key(name)) if column in available]
-        if not found:
-            known = ", ".join(column.removeprefix(GROUP_PREFIX) for column in available[:-1])
-            raise InputError(
-                f"Cannot group by {name!r}: "
-                + (f"the further columns are {known}" if known else "that takes a CSV manifest with such a column")
-                + ". sample_rate needs none."
-            )
-        columns.append(found[0])
+    """The report's columns for the names that a user groups by. `sample_rate` is always available."""
+    columns = [_group_column(name, available) for name in names]
     return list(dict.fromkeys(columns))
+
+
+def _group_column(name: str, available: Sequence[str]) -> str:
+    key = column_key(name)
+    if GROUP_PREFIX + key in available:
+        return GROUP_PREFIX + key
+    if key in available or key == "sample_rate":
+        return key
+    known = ", ".join(column.removeprefix(GROUP_PREFIX) for column in available)
+    advice = f"the further columns are {known}" if known else "that takes a CSV manifest with such a column"
+    raise InputError(f"Cannot group by {name!r}: {advice}. sample_rate needs none.")

@@ -1,10 +1,11 @@
-"""The named audio files of one side of a comparison: a folder, a Kaldi list, one file or a Python collection."""
+"""Lists the audio of the references or of one system: a folder, a Kaldi list, one file or a Python collection."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ...errors import InputError
 from ..spreadsheet import column_key, read_text
@@ -12,142 +13,170 @@ from ..text import natural
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = PathLike | Iterable[Any] | Mapping[str, Any]  # The entries are paths, arrays or tensors.
-Listing: TypeAlias = list[tuple[str, str]]  # (name, path)
+FilesKind: TypeAlias = Literal["folder", "scp", "manifest", "file", "mapping", "list", "arrays"]
 
-# What libsndfile reads, less .mat and .htk, which in a corpus hold features.
+# The formats that libsndfile reads, except .mat and .htk, which in a corpus hold features.
 AUDIO_SUFFIXES = frozenset({
     ".8svx", ".aif", ".aifc", ".aiff", ".au", ".avr", ".bwf", ".caf", ".flac", ".iff", ".ircam", ".mp2", ".mp3",
     ".nist", ".oga", ".ogg", ".opus", ".paf", ".pvf", ".rf64", ".sd2", ".sds", ".sf", ".snd", ".sph", ".svx", ".voc",
     ".w64", ".wav", ".wave", ".wv1", ".wve", ".xi",
 })  # fmt: skip
-# What only PyAV reads. Such a file gives way to one of the same name above, as a video does to its sound track.
+# The formats that only PyAV reads. In a folder that has both, talk.wav is listed and talk.mp4 is ignored.
 MEDIA_SUFFIXES = frozenset({
     ".3gp", ".aac", ".ac3", ".amr", ".ape", ".awb", ".eac3", ".m4a", ".m4b", ".mka", ".mp4", ".mpc", ".shn", ".spx",
     ".tak", ".tta", ".weba", ".webm", ".wma", ".wv",
 })  # fmt: skip
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 REFERENCE_COLUMNS = ("reference", "clean", "ref", "target", "source_1_path")  # The last is LibriMix's.
-_LIST_SUFFIXES = (".scp", ".txt", ".lst", ".list")
+_TEXT_SUFFIXES = (".txt", ".lst", ".list")  # Such a file may be a Kaldi list or a manifest.
+_WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
+_SOURCE_FOLDER = re.compile(r"(s|spk|src|source)_?\d+", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class NamedFile:
+    """An audio file, and the name by which it is paired."""
+
+    name: str
+    path: str
+
+
+Listing: TypeAlias = list[NamedFile]
 
 
 class Held(str):
-    """Stands where a path would, for audio that is in memory."""
+    """Audio that is held in memory. It is a string so that it can stand wherever a path does, as in messages."""
 
     signal: Any
     rate: int
 
     def __new__(cls, name: str, signal: Any, rate: int) -> "Held":
         held = super().__new__(cls, f"the array {name}")
-        held.signal, held.rate = signal, rate
+        held.signal = signal
+        held.rate = rate
         return held
 
 
-def kind_of(files: Files) -> str:
-    """One of folder, scp, manifest, file, mapping, list, and arrays, which is a list that has no names."""
-    if not isinstance(files, (str, os.PathLike)):
-        unnamed = is_array(files) or (isinstance(files, Sequence) and any(map(is_array, files)))
-        return "mapping" if isinstance(files, Mapping) else "arrays" if unnamed else "list"
-    if os.path.isdir(files):
-        return "folder"
-    if not os.path.exists(files):
-        raise InputError(f"There is no file or folder {os.fspath(files)!r}.")
-    suffix = Path(files).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{os.fspath(files)} is a workbook. Save the manifest as CSV UTF-8.")
-    if suffix in _LIST_SUFFIXES and suffix != ".scp":  # A spreadsheet saves tab-separated text under such a name too.
-        first = re.split("[,;\t]", read_text(os.fspath(files)).lstrip().partition("\n")[0])
-        return "manifest" if any(column_key(cell.strip('"')) in REFERENCE_COLUMNS for cell in first) else "scp"
-    return "scp" if suffix == ".scp" else "manifest" if suffix in MANIFEST_SUFFIXES else "file"
+def kind_of(files: Files) -> FilesKind:
+    """The form in which files were given. A "list" holds paths, and "arrays" are clips that have no names.
+
+    A path that does not exist is refused.
+    """
+    if isinstance(files, (str, os.PathLike)):
+        return _kind_of_path(os.fspath(files))
+    if isinstance(files, Mapping):
+        return "mapping"
+    if is_array(files) or (isinstance(files, Sequence) and any(map(is_array, files))):
+        return "arrays"
+    return "list"
 
 
 def list_files(files: Files, sample_rate: int | None = None) -> Listing:
-    """The files with their names, which have no extension. Arrays in a list go by their positions."""
-    kind = kind_of(files)
+    """The files with their names, which have no extension. Arrays in a list are named by their positions."""
+    if isinstance(files, (str, os.PathLike)):
+        return _list_path(os.fspath(files))
     if isinstance(files, Mapping):
-        return list(_entries(files, "", sample_rate))
-    if not isinstance(files, (str, os.PathLike)):
-        entries = (
-            files if isinstance(files, Iterable) and getattr(files, "ndim", 2) + (kind != "arrays") > 1 else [files]
-        )
-        paths = [_path(str(index), entry, sample_rate) for index, entry in enumerate(entries)]
-        return list(zip(map(str, range(len(paths))) if kind == "arrays" else names_of(paths), paths, strict=True))
-    path = os.fspath(files)
-    if kind == "manifest":
-        raise InputError(f"{path} is a manifest, which names the references too. Give it first, in their place.")
-    if kind == "folder":
-        return sorted(_walk(path, "", frozenset()), key=lambda entry: natural(entry[0]))
-    return _read_scp(path) if kind == "scp" else [(Path(path).stem, path)]
+        return list(_walk_mapping(files, "", sample_rate))
+    return _list_collection(files, sample_rate)
 
 
-def source_folders(files: Files) -> list[str]:
-    """The subfolders s1, s2, ... (or spk1, source1) of a separation layout, in order."""
-    if not isinstance(files, (str, os.PathLike)) or not os.path.isdir(files):
-        return []
-    names = [name for name in os.listdir(files) if re.fullmatch(r"(s|spk|src|source)_?\d+", name, re.IGNORECASE)]
-    paths = [os.path.join(files, name) for name in sorted(names, key=natural)]
-    return [path for path in paths if os.path.isdir(path)]
+def list_sources(files: Files, sample_rate: int | None) -> list[Listing]:
+    """A listing for each source of a separation, or an empty list if the files are not divided into sources.
+
+    A folder has its sources in subfolders s1, s2, ... (or spk1, source1). Arrays have them on their first axis.
+    """
+    if isinstance(files, (str, os.PathLike)):
+        return [list_files(folder) for folder in _source_folders(os.fspath(files))]
+    return _split_arrays(list_files(files, sample_rate))
 
 
 def names_of(paths: list[str]) -> list[str]:
     """File names without extension or, if those repeat, paths from the folder that all of them share."""
-    stems = [os.path.splitext(os.path.basename(path))[0] for path in paths]
-    if len(set(stems)) == len(stems):
-        return stems
-    whole = [os.path.abspath(path) for path in paths]
-    root = os.path.commonpath([os.path.dirname(path) for path in whole])
-    return [os.path.splitext(os.path.relpath(path, root))[0].replace(os.sep, "/") for path in whole]
+    names = [os.path.splitext(os.path.basename(path))[0] for path in paths]
+    if len(set(names)) == len(names):
+        return names
+    absolute = [os.path.abspath(path) for path in paths]
+    root = os.path.commonpath([os.path.dirname(path) for path in absolute])
+    relative = [os.path.relpath(path, root) for path in absolute]
+    return [os.path.splitext(path)[0].replace(os.sep, "/") for path in relative]
 
 
 def local_path(path: str, folder: str = "") -> str:
-    """A path from a list, which may have been written on Windows."""
-    given = os.path.join(folder, path)
-    return os.path.join(folder, path.replace("\\", "/")) if "\\" in path and not os.path.exists(given) else given
+    """A path from a list or a manifest, joined to `folder`. It may have been written on Windows, with backslashes."""
+    as_written = os.path.join(folder, path)
+    if "\\" in path and not os.path.exists(as_written):
+        return os.path.join(folder, path.replace("\\", "/"))
+    return as_written
 
 
 def is_array(value: object) -> bool:
-    """Whether it is a tensor or a NumPy array, told without importing either."""
+    """Whether a value is a tensor or a NumPy array, without importing either. A pandas column is neither."""
     return hasattr(value, "ndim") and hasattr(value, "dtype") and not hasattr(value, "iloc")
 
 
-def _path(name: str, value: Any, sample_rate: int | None) -> str:
-    if is_array(value):
-        if sample_rate is None:
-            raise InputError("Arrays and tensors need sample_rate=.")
-        return Held(name, value, sample_rate)
-    if not isinstance(value, (str, os.PathLike)):
-        raise InputError(f"Expected the path of an audio file, an array or a tensor, not {type(value).__name__}.")
-    return os.fspath(value)
+def _kind_of_path(path: str) -> FilesKind:
+    if os.path.isdir(path):
+        return "folder"
+    if not os.path.exists(path):
+        raise InputError(f"There is no file or folder {path!r}.")
+    suffix = Path(path).suffix.lower()
+    if suffix in _WORKBOOK_SUFFIXES:
+        raise InputError(f"{path} is a workbook. Save the manifest as CSV UTF-8.")
+    if suffix in MANIFEST_SUFFIXES:
+        return "manifest"
+    if suffix == ".scp":
+        return "scp"
+    if suffix in _TEXT_SUFFIXES:
+        return "manifest" if _starts_with_manifest_header(path) else "scp"
+    return "file"
 
 
-def _entries(files: Mapping[Any, Any], prefix: str, sample_rate: int | None) -> Iterator[tuple[str, str]]:
-    """A dict within a dict stands for a subfolder."""
-    for key, value in files.items():
-        if isinstance(value, Mapping):
-            yield from _entries(value, f"{prefix}{key}/", sample_rate)
-        else:
-            yield f"{prefix}{key}", _path(f"{prefix}{key}", value, sample_rate)
+def _starts_with_manifest_header(path: str) -> bool:
+    """Whether the first line names a column of references. Spreadsheets save tab-separated tables as .txt."""
+    first_line = read_text(path).lstrip().partition("\n")[0]
+    headings = re.split("[,;\t]", first_line)
+    return any(column_key(heading.strip('"')) in REFERENCE_COLUMNS for heading in headings)
 
 
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, str]]:
-    real = os.path.realpath(folder)
-    if real in above:  # A link that leads back up.
+def _list_path(path: str) -> Listing:
+    kind = _kind_of_path(path)
+    if kind == "manifest":
+        raise InputError(f"{path} is a manifest, which names the references too. Give it first, in their place.")
+    if kind == "folder":
+        return sorted(_walk_folder(path, "", frozenset()), key=lambda file: natural(file.name))
+    if kind == "scp":
+        return _read_scp(path)
+    return [NamedFile(Path(path).stem, path)]
+
+
+def _walk_folder(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[NamedFile]:
+    """The audio files in a folder and below it. `prefix` starts their names, and `ancestors` are real paths."""
+    real_path = os.path.realpath(folder)
+    if real_path in ancestors:  # A link has led back to a folder that is being walked.
         return
     try:
         entries = list(os.scandir(folder))
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    parts = [os.path.splitext(entry.name) for entry in entries]
-    plain = {stem for stem, suffix in parts if suffix.lower() in AUDIO_SUFFIXES}
-    for entry, (stem, suffix) in zip(entries, parts, strict=True):
+    split_names = [os.path.splitext(entry.name) for entry in entries]
+    audio_names = {name for name, suffix in split_names if suffix.lower() in AUDIO_SUFFIXES}
+    for entry, (name, suffix) in zip(entries, split_names, strict=True):
         if entry.name.startswith("."):
             continue
-        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
-        elif suffix.lower() in AUDIO_SUFFIXES or (suffix.lower() in MEDIA_SUFFIXES and stem not in plain):
-            yield prefix + stem, entry.path
+        if _is_folder(entry):
+            yield from _walk_folder(entry.path, f"{prefix}{entry.name}/", ancestors | {real_path})
+        elif suffix.lower() in AUDIO_SUFFIXES or (suffix.lower() in MEDIA_SUFFIXES and name not in audio_names):
+            yield NamedFile(prefix + name, entry.path)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink():
+        return os.path.isdir(entry)  # Unlike `entry.is_dir`, this does not raise on a link that leads to itself.
+    return entry.is_dir()
 
 
 def _read_scp(path: str) -> Listing:
+    """Read a Kaldi list, in which each line has a name and a path."""
     listing = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         fields = line.strip().split(maxsplit=1)
@@ -161,5 +190,66 @@ def _read_scp(path: str) -> Listing:
             raise InputError(f"{where} is a piped command, and commands are never run. List the audio files' paths.")
         if re.search(r"\.ark:\d+", file):
             raise InputError(f"{where} points into a Kaldi archive. Extract the audio and list the files' paths.")
-        listing.append((name, local_path(file)))
+        listing.append(NamedFile(name, local_path(file)))
     return listing
+
+
+def _walk_mapping(files: Mapping[Any, Any], prefix: str, sample_rate: int | None) -> Iterator[NamedFile]:
+    """The entries of a dict, named by their keys. A dict within a dict stands for a subfolder."""
+    for key, entry in files.items():
+        name = f"{prefix}{key}"
+        if isinstance(entry, Mapping):
+            yield from _walk_mapping(entry, f"{name}/", sample_rate)
+        else:
+            yield NamedFile(name, _as_path(name, entry, sample_rate))
+
+
+def _list_collection(files: Iterable[Any], sample_rate: int | None) -> Listing:
+    """The entries of a list or another iterable, or the rows of an array."""
+    entries = [files] if _is_single_entry(files) else files
+    paths = [_as_path(str(position), entry, sample_rate) for position, entry in enumerate(entries)]
+    if kind_of(files) == "arrays":
+        return [NamedFile(str(position), path) for position, path in enumerate(paths)]
+    return [NamedFile(name, path) for name, path in zip(names_of(paths), paths, strict=True)]
+
+
+def _is_single_entry(files: Any) -> bool:
+    """Whether a value was given by itself, not in a collection. An array with two or more axes is a collection."""
+    if is_array(files) and files.ndim < 2:
+        return True
+    return not isinstance(files, Iterable)
+
+
+def _as_path(name: str, entry: Any, sample_rate: int | None) -> str:
+    """An entry of a collection as a path or, if it is an array, as a `Held`."""
+    if is_array(entry):
+        if sample_rate is None:
+            raise InputError("Arrays and tensors need sample_rate=.")
+        return Held(name, entry, sample_rate)
+    if not isinstance(entry, (str, os.PathLike)):
+        raise InputError(f"Expected the path of an audio file, an array or a tensor, not {type(entry).__name__}.")
+    return os.fspath(entry)
+
+
+def _source_folders(folder: str) -> list[str]:
+    if not os.path.isdir(folder):
+        return []
+    names = [name for name in os.listdir(folder) if _SOURCE_FOLDER.fullmatch(name)]
+    paths = [os.path.join(folder, name) for name in sorted(names, key=natural)]
+    return [path for path in paths if os.path.isdir(path)]
+
+
+def _split_arrays(listing: Listing) -> list[Listing]:
+    """A listing for each row of the arrays, or an empty list unless every entry is an array that has rows."""
+    arrays = []
+    for file in listing:
+        if not isinstance(file.path, Held) or file.path.signal.ndim < 2:
+            return []
+        arrays.append((file.name, file.path))
+    counts = {len(array.signal) for _, array in arrays}
+    if len(counts) != 1:
+        raise InputError(f"The arrays must all hold as many sources on their first axis, not {sorted(counts)}.")
+    sources = []
+    for row in range(counts.pop()):
+        sources.append([NamedFile(name, Held(name, array.signal[row], array.rate)) for name, array in arrays])
+    return sources

@@ -1,65 +1,122 @@
-"""What is said in each item: from a manifest's `text` column, a Kaldi `text` file, a folder of `.txt` or a dict."""
+"""The items' transcripts, from a manifest's `text` column, a Kaldi `text` file, a folder of `.txt` or a dict."""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...errors import InputError
 from ..spreadsheet import read_text
 from ..text import listed
-from .items import Corpus
+from .items import Corpus, Item
 from .listing import AUDIO_SUFFIXES, PathLike
 from .manifest import Manifest
-from .names import Key
+from .names import Key, last_part
 
 Texts: TypeAlias = PathLike | Mapping[str, str]
 
+_TIMIT_SAMPLE_RANGE = re.compile(r"0 \d{4,} ")  # TIMIT's texts start with the numbers of their first and last sample.
+
+
+class _Transcript(NamedTuple):
+    name: str
+    text: str
+
 
 def add_texts(corpus: Corpus, texts: Texts | None, manifest: Manifest | None, key: Key) -> None:
-    """Give each item the text of its id or, failing that, the one text whose name ends as the id does."""
+    """Give the items their transcripts: from `texts` if it is given, or else from the manifest's `text` column."""
     if texts is None:
         if manifest and "text" in manifest.headings:
             for item, row in zip(corpus.items, manifest.rows.values(), strict=True):
                 item.text = row["text"]
         return
-    if not isinstance(texts, (Mapping, str, os.PathLike)):
+    transcripts = _read_transcripts(texts)
+    _assign(corpus.items, _index_texts(transcripts, key), key)
+    if not corpus.has_text:
+        names = listed([transcript.name for transcript in transcripts])
+        ids = listed([item.id for item in corpus.items])
+        raise InputError(f"No name among the texts ({names}) matches a file ({ids}).")
+
+
+def _read_transcripts(texts: Texts) -> list[_Transcript]:
+    if isinstance(texts, Mapping):
+        return [_Transcript(str(name), text) for name, text in texts.items()]
+    if not isinstance(texts, (str, os.PathLike)):
         raise InputError(f"text must be a path or a dict from ids to texts, not {type(texts).__name__}.")
-    entries = [(str(name), text) for name, text in texts.items()] if isinstance(texts, Mapping) else _read(Path(texts))
-    by_name: dict[str, str] = {}
-    for name, text in entries:
+    path = Path(texts)
+    return _read_folder(path) if path.is_dir() else _read_kaldi_text(path)
+
+
+def _read_kaldi_text(path: Path) -> list[_Transcript]:
+    """Read a file in which each line has a name and then its text, which may be empty."""
+    transcripts = []
+    for line in read_text(str(path)).split("\n"):
+        fields = line.split(maxsplit=1)
+        if not fields:
+            continue
+        text = fields[1].strip() if len(fields) > 1 else ""
+        transcripts.append(_Transcript(fields[0], text))
+    return transcripts
+
+
+def _read_folder(folder: Path) -> list[_Transcript]:
+    """Read the `.txt` files in a folder and below it. Each holds one text, which is named after the file."""
+    transcripts = []
+    for file in sorted(folder.rglob("*.[tT][xX][tT]")):
+        if file.name.startswith("."):
+            continue
+        if file.name.endswith(".trans.txt"):  # LibriSpeech has a Kaldi file for each chapter.
+            transcripts += _read_transcripts(file)
+        else:
+            name = file.relative_to(folder).with_suffix("").as_posix()
+            transcripts.append(_Transcript(name, read_text(str(file)).strip()))
+    if all(_TIMIT_SAMPLE_RANGE.match(transcript.text) for transcript in transcripts):
+        return [_Transcript(name, text.split(" ", 2)[2]) for name, text in transcripts]
+    return transcripts
+
+
+def _index_texts(transcripts: list[_Transcript], key: Key) -> dict[str, str]:
+    """The texts by the keys of their names. A name may repeat only with the same text."""
+    texts: dict[str, str] = {}
+    for name, text in transcripts:
         if not isinstance(text, str):
             raise InputError(f"The text of {name} must be a string, not {type(text).__name__}.")
-        if by_name.setdefault(key(name), text) != text:
+        first_text = texts.setdefault(key(name), text)
+        if first_text != text:
             raise InputError(f"There are two different texts for {name!r}. Remove one.")
-    short = {name: PurePosixPath(name).name for name in by_name}
-    short = {
-        name: os.path.splitext(last)[0] if last.endswith(tuple(AUDIO_SUFFIXES)) else last
-        for name, last in short.items()
-    }
-    counts = Counter(short.values())
-    by_last = {last: by_name[name] for name, last in short.items() if counts[last] == 1}
-    lasts = Counter(key(item.id.rpartition("/")[2]) for item in corpus.items)
-    for item in corpus.items:
-        last = key(item.id.rpartition("/")[2])
-        item.text = by_name.get(key(item.id), by_name.get(last, by_last.get(last) if lasts[last] == 1 else None))
-    if not corpus.has_text:
-        ids = listed([item.id for item in corpus.items])
-        raise InputError(f"No name among the texts ({listed([name for name, _ in entries])}) matches a file ({ids}).")
+    return texts
 
 
-def _read(path: Path) -> list[tuple[str, str]]:
-    if not path.is_dir():
-        lines = (line.split(maxsplit=1) for line in read_text(str(path)).split("\n"))
-        return [(fields[0], "".join(fields[1:]).strip()) for fields in lines if fields]
-    entries = []
-    for file in sorted(file for file in path.rglob("*.[tT][xX][tT]") if not file.name.startswith(".")):
-        if file.name.endswith(".trans.txt"):  # LibriSpeech has a Kaldi file for each chapter.
-            entries += _read(file)
-        else:
-            entries.append((file.relative_to(path).with_suffix("").as_posix(), read_text(str(file)).strip()))
-    if all(re.match(r"0 \d{4,} ", text) for _, text in entries):  # TIMIT's start with the first and last sample.
-        return [(name, text.split(" ", 2)[2]) for name, text in entries]
-    return entries
+def _assign(items: list[Item], texts: dict[str, str], key: Key) -> None:
+    """Give each item the first text that fits it, if any does.
+
+    1. The text is named by the item's id.
+    2. The text is named by the id without its folders.
+    3. The two names are equal without their folders, and no other item or text shares that short name.
+    """
+    texts_by_short_name = _by_short_name(texts)
+    short_ids = [key(last_part(item.id)) for item in items]
+    short_id_counts = Counter(short_ids)
+    for item, short_id in zip(items, short_ids, strict=True):
+        whole_id = key(item.id)
+        if whole_id in texts:
+            item.text = texts[whole_id]
+        elif short_id in texts:
+            item.text = texts[short_id]
+        elif short_id_counts[short_id] == 1:
+            item.text = texts_by_short_name.get(short_id)
+
+
+def _by_short_name(texts: dict[str, str]) -> dict[str, str]:
+    """The texts by their names without folders or audio extension. Those that then share a name are left out."""
+    audio_suffixes = tuple(AUDIO_SUFFIXES)
+    short_names = {}
+    for name in texts:
+        short_name = PurePosixPath(name).name
+        if short_name.endswith(audio_suffixes):
+            short_name = os.path.splitext(short_name)[0]
+        short_names[name] = short_name
+    counts = Counter(short_names.values())
+    return {short_name: texts[name] for name, short_name in short_names.items() if counts[short_name] == 1}
