@@ -1,4 +1,4 @@
-"""The samples of one file, whole or not at all: by soundfile, or by PyAV where that cannot read all of it."""
+"""Decodes an audio file whole or not at all. soundfile is tried first, and PyAV if soundfile cannot read all of it."""
 
 import math
 import os
@@ -20,9 +20,11 @@ from . import containers
 MAX_HOURS = 2
 
 _MOST_TAPS = 2**22  # The filter bank for 16001 to 16000 Hz would take gigabytes.
-_UNKNOWN_FRAMES = 2**62  # And more: what libsndfile says of a FLAC file that was written to a pipe.
-_ID3V1 = 128
-_STATE_THEIR_LENGTH = {"flac", "wv", "mov", "matroska", "asf", "ape", "tta", "aiff"}  # For others FFmpeg estimates it.
+_UNKNOWN_FRAMES = 2**62  # libsndfile reports at least this many for a FLAC file that was written to a pipe.
+_ID3V1_TAG_SIZE = 128  # Such a tag may follow an MP3's last frame.
+_MOST_AAC_PADDING = 2048  # AAC fills up its last frame, with at most this many samples.
+# These containers state their length. For the others, FFmpeg only estimates it.
+_CONTAINERS_WITH_LENGTH = {"flac", "wv", "mov", "matroska", "asf", "ape", "tta", "aiff"}
 _NOTES = {
     "overstated": "the header declares a few bytes more than the file holds",
     "unfinished": "the header was never finished, so the file is read to its end",
@@ -46,7 +48,7 @@ class Audio(NamedTuple):
 
 
 class Header(NamedTuple):
-    """What a file declares."""
+    """The size of the audio in a file, as its header declares it."""
 
     rate: int
     frames: int
@@ -54,49 +56,31 @@ class Header(NamedTuple):
 
 
 def read_header(path: str) -> Header:
-    """A file's size without decoding it, or a generous guess if it declares none."""
+    """The size of a file's audio, without decoding it. If the file declares no length, the guess is generous."""
     if isinstance(path, Held):
-        return Header(path.rate, (0, *path.signal.shape)[-1], math.prod(path.signal.shape[:-1]))
+        shape = path.signal.shape
+        frames = shape[-1] if shape else 0
+        return Header(path.rate, frames, channels=math.prod(shape[:-1]))
     soundfile = require("soundfile", "Reading audio files")
     with _opened(path) as stream:
-        guess = 8 * os.fstat(stream.fileno()).st_size
+        file_size = os.fstat(stream.fileno()).st_size
         try:
             with soundfile.SoundFile(os.dup(stream.fileno())) as file:
-                frames = file.frames if 0 < file.frames < _UNKNOWN_FRAMES else guess // 4
+                frames = file.frames if 0 < file.frames < _UNKNOWN_FRAMES else 2 * file_size
                 return Header(file.samplerate, frames, file.channels)
         except soundfile.SoundFileError as error:
-            with _media(stream, path, error) as (track, seconds):
-                return Header(track.rate, round(seconds * track.rate) or guess, track.channels)
+            with _pyav_track(stream, path, error) as (track, declared_seconds):
+                declared_frames = round(declared_seconds * track.rate)
+                frames = declared_frames if declared_frames else 8 * file_size
+                return Header(track.rate, frames, track.channels)
 
 
 def read(path: str) -> Audio:
-    """Decode a whole, finite file."""
-    source = _held(path) if isinstance(path, Held) else _decoded(path)
-    if source.samples.dtype != np.int16 and not np.isfinite(source.samples).all():
+    """Decode a file. `BadFile` is raised unless all of it can be read, and all of its samples are finite."""
+    audio = _read_array(path) if isinstance(path, Held) else _read_file(path)
+    if audio.samples.dtype != np.int16 and not np.isfinite(audio.samples).all():
         raise BadFile(f"non-finite: {path} holds NaN or inf")
-    return source
-
-
-def _held(held: Held) -> Audio:
-    shape = tuple(held.signal.shape)
-    if len(shape) not in (1, 2) or (len(shape) == 2 and shape[0] > max(shape[1], 16)):
-        raise InputError(f"Clips must be (time,) or (channels, time), but {held} is {shape}.")
-    return Audio(np.atleast_2d(as_signal(held.signal, held).detach().cpu().float().numpy()), held.rate)
-
-
-def _decoded(path: str) -> Audio:
-    soundfile = require("soundfile", "Reading audio files")
-    with _opened(path) as stream:
-        fault = containers.fault_of(stream)
-        if fault == "cut":
-            raise BadFile(f"truncated: {path} ends before its header says it should")
-        try:
-            if fault == "unfinished":
-                raise _NotWhole("its header does not count all of its samples")
-            samples, rate = _by_soundfile(soundfile, stream, path)
-        except (soundfile.SoundFileError, _NotWhole) as error:
-            samples, rate = _by_pyav(stream, path, error)
-    return Audio(samples, rate, _NOTES.get(fault or "", ""))
+    return audio
 
 
 def as_float(samples: np.ndarray) -> np.ndarray:
@@ -106,18 +90,45 @@ def as_float(samples: np.ndarray) -> np.ndarray:
 
 def convert(source: Audio, rate: int) -> np.ndarray:
     """The samples at another rate."""
-    mismatch, change = f"mismatched: {source.rate} Hz for a reference at {rate} Hz", Fraction(rate, source.rate)
-    if change.numerator * change.denominator > _MOST_TAPS:
+    mismatch = f"mismatched: {source.rate} Hz for a reference at {rate} Hz"
+    ratio = Fraction(rate, source.rate)
+    if ratio.numerator * ratio.denominator > _MOST_TAPS:
         raise BadFile(f"{mismatch}, too odd a ratio to convert")
     try:
         conversion.require_converter(source.rate, rate)
     except DependencyError as error:
         raise BadFile(f"{mismatch}. {error}") from error
-    return conversion.convert(torch.from_numpy(as_float(source.samples)), change).numpy()
+    return conversion.convert(torch.from_numpy(as_float(source.samples)), ratio).numpy()
+
+
+def _read_array(held: Held) -> Audio:
+    shape = tuple(held.signal.shape)
+    looks_transposed = len(shape) == 2 and shape[0] > max(shape[1], 16)
+    if len(shape) not in (1, 2) or looks_transposed:
+        raise InputError(f"Clips must be (time,) or (channels, time), but {held} is {shape}.")
+    samples = as_signal(held.signal, held).detach().cpu().float().numpy()
+    return Audio(np.atleast_2d(samples), held.rate)
+
+
+def _read_file(path: str) -> Audio:
+    soundfile = require("soundfile", "Reading audio files")
+    with _opened(path) as stream:
+        fault = containers.fault_of(stream)
+        if fault == "cut":
+            raise BadFile(f"truncated: {path} ends before its header says it should")
+        try:
+            if fault == "unfinished":
+                raise _NotWhole("its header does not count all of its samples")
+            samples, rate = _decode_with_soundfile(soundfile, stream, path)
+        except (soundfile.SoundFileError, _NotWhole) as error:
+            samples, rate = _decode_with_pyav(stream, path, error)
+    note = _NOTES[fault] if fault else ""
+    return Audio(samples, rate, note)
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[BinaryIO]:
+    """Open a file for reading. A failure to open it, or to read it within the block, becomes a `BadFile`."""
     if not path:
         raise BadFile("missing: no file has this name")
     try:
@@ -133,62 +144,94 @@ def _opened(path: str) -> Iterator[BinaryIO]:
         raise BadFile(f"unreadable: {path} ({_cause(error)})") from error
 
 
-def _by_soundfile(soundfile: Any, stream: BinaryIO, path: str) -> tuple[np.ndarray, int]:
+def _decode_with_soundfile(soundfile: Any, stream: BinaryIO, path: str) -> tuple[np.ndarray, int]:
+    """The samples and their rate. `_NotWhole` is raised if the file holds more than soundfile reads."""
     stream.seek(0)
     with soundfile.SoundFile(os.dup(stream.fileno())) as file:
         if file.frames >= _UNKNOWN_FRAMES:
             raise _NotWhole("it does not state its length")
         _check_limits(path, file.frames / file.samplerate, file.samplerate)
-        samples = file.read(file.frames, dtype="int16" if file.subtype == "PCM_16" else "float32", always_2d=True)
-        unread = os.fstat(stream.fileno()).st_size - stream.tell()
-        if len(samples) < file.frames and (file.format != "MP3" or containers.states_length(stream)):
-            raise _truncated(path, len(samples) / file.samplerate)
-        if file.format == "MP3" and unread > _ID3V1:
+        dtype = "int16" if file.subtype == "PCM_16" else "float32"
+        samples = file.read(file.frames, dtype=dtype, always_2d=True)
+        # The duplicated descriptor shares its position with the stream.
+        unread_bytes = os.fstat(stream.fileno()).st_size - stream.tell()
+        is_mp3 = file.format == "MP3"
+        if len(samples) < file.frames:
+            length_was_guessed = is_mp3 and not containers.states_length(stream)
+            if not length_was_guessed:
+                raise _truncated(path, len(samples) / file.samplerate)
+        if is_mp3 and unread_bytes > _ID3V1_TAG_SIZE:
             raise _NotWhole("it goes on past the length that its first frame gives")
         return samples.T, file.samplerate
 
 
-def _by_pyav(stream: BinaryIO, path: str, refusal: Exception) -> tuple[np.ndarray, int]:
-    with _media(stream, path, refusal) as (track, seconds):
-        import av
+def _decode_with_pyav(stream: BinaryIO, path: str, soundfile_error: Exception) -> tuple[np.ndarray, int]:
+    """The samples and their rate, for a file that soundfile could not read."""
+    with _pyav_track(stream, path, soundfile_error) as (track, declared_seconds):
+        _check_limits(path, declared_seconds, track.rate)
+        blocks, length, rate = _decode_blocks(track, path)
+        container = track.container.format.name.partition(",")[0]
+        ends_early = container in _CONTAINERS_WITH_LENGTH and length / rate < declared_seconds - 0.1
+        if ends_early or not blocks:
+            raise _truncated(path, length / rate)
+        padding = length - declared_seconds * rate
+        if container == "mov" and 0 < padding <= _MOST_AAC_PADDING:
+            length = round(declared_seconds * rate)
+        return np.concatenate(blocks, -1)[:, :length], rate
 
-        _check_limits(path, seconds, track.rate)
-        planar, parts, count, forms = av.AudioResampler("fltp"), [], 0, set()
-        for frame in track.container.decode(track):
-            forms.add((frame.sample_rate, frame.layout.nb_channels))
-            if len(forms) > 1:
-                raise BadFile(f"unreadable: {path} changes its sample rate or channels on the way")
-            parts += [part.to_ndarray() for part in planar.resample(frame)]
-            _check_limits(path, (count := count + frame.samples) / frame.sample_rate, frame.sample_rate)
-        rate = forms.pop()[0] if forms else track.rate
-        kind = track.container.format.name.partition(",")[0]
-        if not parts or (kind in _STATE_THEIR_LENGTH and count / rate < seconds - 0.1):
-            raise _truncated(path, count / rate)
-        filled = kind == "mov" and 0 < count - seconds * rate <= 2048  # AAC fills up its last frame.
-        return np.concatenate(parts, -1)[:, : round(seconds * rate) if filled else count], rate
+
+def _decode_blocks(track: Any, path: str) -> tuple[list[np.ndarray], int, int]:
+    """A PyAV track's float32 blocks of `(channels, time)`, their total length in samples, and their rate."""
+    import av
+
+    to_planar_float = av.AudioResampler("fltp")
+    blocks = []
+    length = 0
+    rate = track.rate
+    channels = None
+    for frame in track.container.decode(track):
+        if channels is None:  # The first frame sets the format, which may differ from the one that was declared.
+            rate = frame.sample_rate
+            channels = frame.layout.nb_channels
+        elif frame.sample_rate != rate or frame.layout.nb_channels != channels:
+            raise BadFile(f"unreadable: {path} changes its sample rate or channels on the way")
+        blocks += [block.to_ndarray() for block in to_planar_float.resample(frame)]
+        length += frame.samples
+        _check_limits(path, length / rate, rate)
+    return blocks, length, rate
 
 
 @contextmanager
-def _media(stream: BinaryIO, path: str, refusal: Exception) -> Iterator[tuple[Any, float]]:
-    """A file's one audio track in PyAV, and the seconds that it declares, or 0."""
+def _pyav_track(stream: BinaryIO, path: str, soundfile_error: Exception) -> Iterator[tuple[Any, float]]:
+    """Open a file in PyAV, and give its only audio track with the seconds that it declares, or 0.
+
+    An error of FFmpeg's within the block becomes a `BadFile`. `soundfile_error` is reported if PyAV is not installed.
+    """
     try:
         import av
     except ImportError as error:
         raise BadFile(
-            f"unreadable: soundfile cannot read {path} ({_cause(refusal)}). PyAV may: install the extra 'media', "
-            "or pip install av"
+            f"unreadable: soundfile cannot read {path} ({_cause(soundfile_error)}). PyAV may: install the extra "
+            "'media', or pip install av"
         ) from error
     stream.seek(0)
     try:
         # A playlist under an audio file's name must not lead to other files or to the network.
         options = {"protocol_whitelist": "none", "ignore_length": "1"}
         with av.open(stream, "r", container_options=options, metadata_errors="ignore") as container:
-            if len(container.streams.audio) != 1 or container.streams.audio[0].codec_context is None:
-                raise BadFile(f"unreadable: {path} has {len(container.streams.audio)} audio tracks, and must have one")
-            if not (track := container.streams.audio[0]).rate:
+            tracks = container.streams.audio
+            if len(tracks) != 1 or tracks[0].codec_context is None:
+                raise BadFile(f"unreadable: {path} has {len(tracks)} audio tracks, and must have one")
+            track = tracks[0]
+            if not track.rate:
                 raise BadFile(f"unreadable: {path} is damaged, cut off or not audio (it has no sample rate)")
-            whole = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
-            yield track, float(track.duration * track.time_base) if track.duration and track.time_base else whole
+            if track.duration and track.time_base:
+                declared_seconds = float(track.duration * track.time_base)
+            elif container.duration and len(container.streams) == 1:  # Beside a video, it may be the video's duration.
+                declared_seconds = container.duration / av.time_base
+            else:
+                declared_seconds = 0.0
+            yield track, declared_seconds
     except av.FFmpegError as error:
         raise BadFile(f"unreadable: {path} is damaged, cut off or not audio ({_cause(error)})") from error
 
@@ -205,4 +248,9 @@ def _truncated(path: str, seconds: float) -> BadFile:
 
 
 def _cause(error: Exception) -> str:
-    return (getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)).rstrip(".")
+    """An error's reason without the file's name. soundfile has it in `error_string`, PyAV and the OS in `strerror`."""
+    for attribute in ("error_string", "strerror"):
+        reason = getattr(error, attribute, None)
+        if reason:
+            return reason.rstrip(".")
+    return str(error).rstrip(".")
