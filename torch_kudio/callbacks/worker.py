@@ -1,4 +1,4 @@
-"""What runs inside a worker process. Nothing here may import torch.
+"""The code that runs inside a worker process. Nothing here may import torch.
 
 A scorer takes one finite `(estimate, reference)` whose reference is not silent. It returns the score, or None if the
 reference cannot be scored.
@@ -19,16 +19,16 @@ import numpy as np
 
 Scorer: TypeAlias = Callable[[np.ndarray, np.ndarray], float | None]
 
-MUTED_PESQ = 1.0
+MUTED_PESQ = 1.0  # The score of an estimate in which PESQ finds nothing of the reference's speech.
 SDR_LIMIT = 120.0
 
 _scorer: Scorer
 
 
 def start(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and follow it if it is killed."""
+    """Prepare a new worker, so that it leaves Ctrl-C to its parent and exits if the parent is killed."""
 
-    def follow() -> None:
+    def exit_with_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)
@@ -39,18 +39,21 @@ def start(parent: int) -> None:
     vars(process_executor)["_MAX_MEMORY_LEAK_SIZE"] = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
-        threading.Thread(target=follow, daemon=True).start()
+        threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 def call(pid: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a function, unless this is not the process that the parent has prepared and would kill if it hung."""
+    """Run a function in the worker with this `pid`.
+
+    If loky has replaced that worker, the new one exits instead: it has no scorer, and the parent could not kill it.
+    """
     if os.getpid() != pid:
         os._exit(1)
     return function(*arguments)
 
 
 def load(pickled: bytes, path: list[str], folder: str) -> None:
-    """Take the scorer for the items that follow, so that its imports and its state are paid for once."""
+    """Unpickle the scorer for the items that follow, so that its imports and its state are loaded only once."""
     global _scorer
     sys.path[:] = path  # The parent may have changed these since this process started.
     os.chdir(folder)
@@ -63,30 +66,32 @@ def run(estimate: np.ndarray, reference: np.ndarray) -> float | None:
 
 
 def pesq(estimate: np.ndarray, reference: np.ndarray, *, sample_rate: int, mode: str) -> float | None:
-    """MOS-LQO of a pair that fits the package's tables."""
+    """The pesq package's MOS-LQO. The pair must fit the package's fixed tables, which `long_clips` ensures."""
     import pesq as package
 
     def measure(degraded: np.ndarray) -> float:
         return package.pesq(sample_rate, reference, degraded, mode, on_error=package.PesqError.RETURN_VALUES)
 
-    if 4 * len(reference) < sample_rate:
+    shortest = sample_rate / 4  # The package needs a quarter of a second.
+    if len(reference) < shortest:
         return None
     no_speech = package.PesqError.NO_UTTERANCES_DETECTED
-    if 4 * len(estimate) >= sample_rate and estimate.any():
+    if len(estimate) >= shortest and estimate.any():
         value = measure(_near_level_of(reference, estimate))
         if value > 0:
             return value
         if value < 0 and value != no_speech:
             raise RuntimeError(f"the pesq package returned error code {value}")
-    # The package also finds no speech where the estimate misses all of it. Only the reference may excuse an item.
+    # The package also reports no speech if the estimate misses all of it. That must count as a bad score, so an item is
+    # skipped only if the reference has no speech when it is measured against itself.
     return None if measure(reference) == no_speech else MUTED_PESQ
 
 
 def stoi(estimate: np.ndarray, reference: np.ndarray, *, sample_rate: int, extended: bool) -> float | None:
-    """pystoi's number, without its stand-in value for too little speech and without its randomness."""
+    """pystoi's score, made repeatable by a fixed seed. Too little speech gives None, not pystoi's stand-in value."""
     import pystoi
 
-    if len(reference) < 0.4 * sample_rate:  # Under 31 frames, where pystoi may also raise.
+    if len(reference) < 0.4 * sample_rate:  # That is under 31 frames, on which pystoi may raise.
         return None
     state = np.random.get_state()
     np.random.seed(0)
@@ -102,7 +107,7 @@ def stoi(estimate: np.ndarray, reference: np.ndarray, *, sample_rate: int, exten
 
 
 def sdr(estimate: np.ndarray, reference: np.ndarray) -> float:
-    """mir_eval's SDR of one source, within the package's limits."""
+    """mir_eval's SDR of one source, clipped to `SDR_LIMIT` dB on either side of zero."""
     from mir_eval.separation import bss_eval_sources
 
     if not estimate.any():
@@ -116,7 +121,7 @@ def sdr(estimate: np.ndarray, reference: np.ndarray) -> float:
 def custom(
     estimate: np.ndarray, reference: np.ndarray, *, fn: Callable[[np.ndarray, np.ndarray], float], muted: float | None
 ) -> float:
-    """A user's scorer, on float64 arrays of its own."""
+    """Call a user's scorer on float64 copies of the signals. If `muted` is given, a silent estimate scores that."""
     if muted is not None and not estimate.any():
         return float(muted)
     value = float(fn(estimate.astype(float), reference.astype(float)))
@@ -126,6 +131,13 @@ def custom(
 
 
 def _near_level_of(reference: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-    """PESQ ignores level, but squares both signals in float32 on one scale, where the fainter may underflow."""
-    gap = math.frexp(np.abs(reference).max())[1] - math.frexp(np.abs(estimate).max())[1]
-    return estimate if abs(gap) < 24 else np.ldexp(estimate.astype(float), gap)
+    """The estimate, scaled by a power of two if its level is very far from the reference's.
+
+    PESQ ignores level, but it squares both signals in float32 on one scale, where the fainter one may underflow.
+    """
+    _, reference_exponent = math.frexp(np.abs(reference).max())
+    _, estimate_exponent = math.frexp(np.abs(estimate).max())
+    gap = reference_exponent - estimate_exponent
+    if abs(gap) < 24:
+        return estimate
+    return np.ldexp(estimate.astype(float), gap)
