@@ -1,4 +1,4 @@
-"""The separator for which PES and EPS were invented."""
+"""The informed source separator from the paper that introduced the metrics PES and EPS."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from .errors import InputError
 
 __all__ = ["InformedSeparatorWithAttention", "Separation"]
 
-# What the authors' model calls each part.
-_AUTHORS = {
+# How the name of a weight starts in the authors' model, and how it starts here.
+_AUTHORS_PREFIXES = {
     "mix_encoder.LSTM.": "mix_encoder.",
     "side_info_encoder.LSTM.": "side_info_encoder.",
     "attention.w_s": "bilinear.weight",
@@ -24,10 +24,28 @@ _AUTHORS = {
 
 
 class Separation(NamedTuple):
-    """What `InformedSeparatorWithAttention` returns."""
+    """The result of `InformedSeparatorWithAttention`: a named tuple of the separated source and the alignment.
 
-    magnitudes: Tensor  # (batch, frames, target_decoding_features), never negative.
-    attention: Tensor  # (batch, frames, steps); each frame's weights sum to 1.
+    Args:
+        magnitudes: The source's magnitude spectrogram, `(batch, frames, target_decoding_features)`. It is never
+            negative.
+        attention: The weight that each frame of the mixture gives to each step of the side information,
+            `(batch, frames, steps)`. A frame's weights sum to 1, unless the frame is padding, where they are 0.
+
+    Example:
+        >>> separator = InformedSeparatorWithAttention(
+        ...     mix_encoding_size=8, side_info_encoding_size=8, connector_output_size=8, target_decoding_hidden_size=8
+        ... )
+        >>> separation = separator(torch.rand(2, 50, 513), torch.ones(2, 12, 1))
+        >>> separation.magnitudes.shape
+        torch.Size([2, 50, 513])
+        >>> alignment = separation.attention.argmax(-1)  # The step that each frame attends to most.
+        >>> alignment.shape
+        torch.Size([2, 50])
+    """
+
+    magnitudes: Tensor
+    attention: Tensor
 
 
 class InformedSeparatorWithAttention(nn.Module):
@@ -40,21 +58,36 @@ class InformedSeparatorWithAttention(nn.Module):
     Args:
         mix_features: Frequency bins of the mixture.
         mix_encoding_size: Hidden size, per direction, of the LSTM that encodes the mixture.
-        mix_encoder_layers: Its layers.
+        mix_encoder_layers: Layers of the LSTM that encodes the mixture.
         side_info_features: Features of one step of side information: 1 for vocal activity.
         side_info_encoding_size: Hidden size, per direction, of the LSTM that encodes the side information.
-        side_info_encoder_layers: Its layers.
+        side_info_encoder_layers: Layers of the LSTM that encodes the side information.
         connector_output_size: Size of the layer that joins the attended side information and the mixture's code.
         target_decoding_hidden_size: Hidden size, per direction, of the decoding LSTM.
         target_decoding_features: Frequency bins of the target.
         target_decoder_layers: Layers of the decoding LSTM.
 
-    >>> separator = InformedSeparatorWithAttention(
-    ...     mix_encoding_size=8, side_info_encoding_size=8, connector_output_size=8, target_decoding_hidden_size=8
-    ... )
-    >>> magnitudes, attention = separator(torch.rand(2, 50, 513), torch.ones(2, 12, 1))
-    >>> magnitudes.shape, attention.shape
-    (torch.Size([2, 50, 513]), torch.Size([2, 50, 12]))
+    Shapes:
+        mix: `(batch, frames, mix_features)`, the mixture's magnitude spectrogram.
+        side_info: `(batch, steps, side_info_features)`. The number of steps need not be the number of frames.
+        Result: A `Separation` of `magnitudes`, `(batch, frames, target_decoding_features)`, and `attention`,
+            `(batch, frames, steps)`.
+
+    Example:
+        >>> separator = InformedSeparatorWithAttention(
+        ...     mix_encoding_size=8, side_info_encoding_size=8, connector_output_size=8, target_decoding_hidden_size=8
+        ... )
+        >>> mix = torch.rand(2, 50, 513)
+        >>> vocal_activity = torch.ones(2, 12, 1)
+        >>> magnitudes, attention = separator(mix, vocal_activity)
+        >>> magnitudes.shape, attention.shape
+        (torch.Size([2, 50, 513]), torch.Size([2, 50, 12]))
+
+        For a padded batch, give each item's lengths. The result is zero in the padding.
+
+        >>> magnitudes, _ = separator(mix, vocal_activity, mix_lengths=[50, 30], side_info_lengths=[12, 7])
+        >>> bool(magnitudes[1, 30:].any())
+        False
     """
 
     def __init__(
@@ -81,9 +114,12 @@ class InformedSeparatorWithAttention(nn.Module):
             positive_int(side_info_encoding_size, "side_info_encoding_size"),
             positive_int(side_info_encoder_layers, "side_info_encoder_layers"),
         )
-        mix_code, side_code = 2 * self.mix_encoder.hidden_size, 2 * self.side_info_encoder.hidden_size
-        self.bilinear = nn.Linear(side_code, mix_code, bias=False)
-        self.connector = nn.Linear(side_code + mix_code, positive_int(connector_output_size, "connector_output_size"))
+        mix_code_size = 2 * self.mix_encoder.hidden_size
+        side_code_size = 2 * self.side_info_encoder.hidden_size
+        self.bilinear = nn.Linear(side_code_size, mix_code_size, bias=False)
+        self.connector = nn.Linear(
+            side_code_size + mix_code_size, positive_int(connector_output_size, "connector_output_size")
+        )
         self.decoder = _bidirectional_lstm(
             self.connector.out_features,
             positive_int(target_decoding_hidden_size, "target_decoding_hidden_size"),
@@ -95,24 +131,28 @@ class InformedSeparatorWithAttention(nn.Module):
 
     @classmethod
     def from_authors(cls, state_dict: Mapping[str, Tensor]) -> "InformedSeparatorWithAttention":
-        """The model with the sizes and weights in a `state_dict` of the authors' own class (schufo/wiass)."""
-        state = {}
-        for key, value in state_dict.items():
-            name = str(key).removeprefix("module.")  # As DataParallel saves them.
-            if (prefix := next((prefix for prefix in _AUTHORS if name.startswith(prefix)), None)) is None:
-                raise InputError(
-                    f"{key!r} is no weight of the authors' model. Of a checkpoint, pass the state_dict in it."
-                )
-            state[_AUTHORS[prefix] + name.removeprefix(prefix)] = value
+        """Build the model from a `state_dict` of the authors' own class (schufo/wiass), with its sizes and weights.
 
-        def sizes(lstm: str) -> tuple[int, int, int]:
-            layers = sum(key.startswith(f"{lstm}.weight_ih") for key in state) // 2
-            return state[f"{lstm}.weight_ih_l0"].shape[1], state[f"{lstm}.weight_hh_l0"].shape[1], layers
-
+        Args:
+            state_dict: The weights under the authors' names. If a checkpoint holds more than the weights, pass only
+                the `state_dict` in it.
+        """
+        state = {_rename_authors_weight(name): weight for name, weight in state_dict.items()}
         try:
-            connector, hidden, layers = sizes("decoder")
+            decoder = _lstm_sizes(state, "decoder")
+            mix_encoder = _lstm_sizes(state, "mix_encoder")
+            side_info_encoder = _lstm_sizes(state, "side_info_encoder")
             model = cls(
-                *sizes("mix_encoder"), *sizes("side_info_encoder"), connector, hidden, len(state["output.bias"]), layers
+                mix_features=mix_encoder.features,
+                mix_encoding_size=mix_encoder.hidden_size,
+                mix_encoder_layers=mix_encoder.layers,
+                side_info_features=side_info_encoder.features,
+                side_info_encoding_size=side_info_encoder.hidden_size,
+                side_info_encoder_layers=side_info_encoder.layers,
+                connector_output_size=decoder.features,
+                target_decoding_hidden_size=decoder.hidden_size,
+                target_decoding_features=len(state["output.bias"]),
+                target_decoder_layers=decoder.layers,
             )
             model.load_state_dict(state)
         except (KeyError, RuntimeError) as error:
@@ -122,45 +162,84 @@ class InformedSeparatorWithAttention(nn.Module):
     def forward(
         self, mix: Tensor, side_info: Tensor, *, mix_lengths: Lengths = None, side_info_lengths: Lengths = None
     ) -> Separation:
-        """Separate a batch. A padded item gives what it gives alone, and zeros for its padding.
+        """Separate a batch. A padded item gets the same result as it would alone, and zeros in its padding.
 
         Args:
             mix: Magnitudes, `(batch, frames, mix_features)`. torchaudio's spectrograms need `.transpose(1, 2)`.
             side_info: `(batch, steps, side_info_features)`, with any number of steps.
-            mix_lengths: The frames of each item, `(batch,)`.
-            side_info_lengths: The steps of each item, `(batch,)`. Packing reads both on the host.
+            mix_lengths: The number of frames of each item, `(batch,)`. By default no item is padded.
+            side_info_lengths: The number of steps of each item, `(batch,)`. Both kinds of lengths are copied to the
+                CPU, where PyTorch needs them to pack the sequences.
+
+        Returns:
+            A `Separation` of `magnitudes`, `(batch, frames, target_decoding_features)`, and `attention`,
+            `(batch, frames, steps)`.
         """
         _check_sequence(mix, "mix", self.mix_encoder.input_size)
         _check_sequence(side_info, "side_info", self.side_info_encoder.input_size)
         if len(mix) != len(side_info):
             raise InputError(f"mix {tuple(mix.shape)} and side_info {tuple(side_info.shape)} differ in batch size.")
-        frames = _counts(mix_lengths, "mix_lengths", mix)
-        steps = _counts(side_info_lengths, "side_info_lengths", side_info)
+        frames = _checked_lengths(mix_lengths, "mix_lengths", mix)
+        steps = _checked_lengths(side_info_lengths, "side_info_lengths", side_info)
 
-        mix_code = _run(self.mix_encoder, mix, frames)
-        side_code = _run(self.side_info_encoder, side_info, steps)
+        mix_code = _run_lstm(self.mix_encoder, mix, frames)
+        side_code = _run_lstm(self.side_info_encoder, side_info, steps)
+
         scores = mix_code @ self.bilinear(side_code).transpose(1, 2)
         if steps is not None:
-            scores = torch.where(within(steps.to(mix.device), side_info.shape[1])[:, None], scores, -torch.inf)
+            is_real_step = within(steps.to(mix.device), side_info.shape[1])
+            scores = torch.where(is_real_step[:, None], scores, -torch.inf)
         attention = scores.softmax(-1)
-        joined = self.connector(torch.cat([attention @ side_code, mix_code], -1)).tanh()
-        magnitudes = self.output(_run(self.decoder, joined, frames)).relu()
+        context = attention @ side_code
+
+        joined = self.connector(torch.cat([context, mix_code], -1)).tanh()
+        magnitudes = self.output(_run_lstm(self.decoder, joined, frames)).relu()
         if frames is None:
             return Separation(magnitudes, attention)
-        valid = within(frames.to(mix.device), mix.shape[1])[..., None]
-        return Separation(magnitudes * valid, attention * valid)
+        is_real_frame = within(frames.to(mix.device), mix.shape[1])[..., None]
+        return Separation(magnitudes * is_real_frame, attention * is_real_frame)
 
 
-def _bidirectional_lstm(features: int, size: int, layers: int) -> nn.LSTM:
-    return nn.LSTM(features, size, layers, batch_first=True, bidirectional=True)
+class _LSTMSizes(NamedTuple):
+    features: int
+    hidden_size: int
+    layers: int
 
 
-def _run(lstm: nn.LSTM, sequence: Tensor, counts: Tensor | None) -> Tensor:
-    if counts is None:
-        return lstm(sequence)[0]
-    # Unpacked, the backward direction would start in the padding.
-    packed = pack_padded_sequence(sequence, counts, batch_first=True, enforce_sorted=False)
-    return pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=sequence.shape[1])[0]
+def _rename_authors_weight(authors_name: str) -> str:
+    name = str(authors_name).removeprefix("module.")  # DataParallel adds this prefix.
+    for authors_prefix, prefix in _AUTHORS_PREFIXES.items():
+        if name.startswith(authors_prefix):
+            return prefix + name.removeprefix(authors_prefix)
+    raise InputError(
+        f"{authors_name!r} is no weight of the authors' model. Of a checkpoint, pass the state_dict in it."
+    )
+
+
+def _lstm_sizes(state: Mapping[str, Tensor], lstm: str) -> _LSTMSizes:
+    """Read the sizes of the bidirectional LSTM with this name from the shapes of its weights."""
+    input_weights = [name for name in state if name.startswith(f"{lstm}.weight_ih")]
+    return _LSTMSizes(
+        features=state[f"{lstm}.weight_ih_l0"].shape[1],
+        hidden_size=state[f"{lstm}.weight_hh_l0"].shape[1],
+        layers=len(input_weights) // 2,  # Each layer has one for each direction.
+    )
+
+
+def _bidirectional_lstm(features: int, hidden_size: int, layers: int) -> nn.LSTM:
+    return nn.LSTM(features, hidden_size, layers, batch_first=True, bidirectional=True)
+
+
+def _run_lstm(lstm: nn.LSTM, sequence: Tensor, lengths: Tensor | None) -> Tensor:
+    """An LSTM's output at each time, which is zero in the padding."""
+    if lengths is None:
+        output, _ = lstm(sequence)
+        return output
+    # Without packing, the backward direction would start in the padding.
+    packed = pack_padded_sequence(sequence, lengths, batch_first=True, enforce_sorted=False)
+    packed_output, _ = lstm(packed)
+    output, _ = pad_packed_sequence(packed_output, batch_first=True, total_length=sequence.shape[1])
+    return output
 
 
 def _check_sequence(sequence: Tensor, name: str, features: int) -> None:
@@ -176,10 +255,12 @@ def _check_sequence(sequence: Tensor, name: str, features: int) -> None:
         )
 
 
-def _counts(lengths: Lengths, name: str, sequence: Tensor) -> Tensor | None:
+def _checked_lengths(lengths: Lengths, name: str, sequence: Tensor) -> Tensor | None:
+    """The lengths of a padded sequence's items as a tensor on the CPU, if any were given."""
     if lengths is None:
         return None
-    counts, (batch, time, _) = torch.as_tensor(lengths, device="cpu"), sequence.shape
+    batch, time, _ = sequence.shape
+    counts = torch.as_tensor(lengths, device="cpu")
     if counts.is_floating_point() or counts.shape != (batch,) or ((counts < 1) | (counts > time)).any():
         raise InputError(f"{name} must be {batch} whole numbers from 1 to {time}, not {counts.tolist()}.")
     return counts
