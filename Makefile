@@ -1,14 +1,18 @@
 # Every target sets up its own environment in .venv, except gpu-check, which uses the Python it is given.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo test test-slow lint benchmark gpu-check
 
 demo: .venv/.all
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

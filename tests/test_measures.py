@@ -99,15 +99,19 @@ def test_the_command_takes_a_module_and_show_needs_none(corpus, capsys, monkeypa
     assert "Cannot load the metric my_gap:gap" in command(capsys, "score clean good --metrics my_gap:gap")[2]
 
 
-def test_resuming_notices_a_changed_function(corpus):
+def test_resuming_notices_a_changed_function(corpus, capsys):
     def scaled(factor):
         def level(estimate):
+            print("scored")
             return 0 * estimate[:, 0] + factor
 
         return level
 
-    means = [tk.evaluate(None, "good", metrics=scaled(k), resume="kept").summary.loc["good", "level"] for k in (1, 2)]
-    assert means == [1, 2]
+    def run(factor):
+        report = tk.evaluate(None, "good", metrics=scaled(factor), resume="kept")
+        return report.summary.loc["good", "level"], capsys.readouterr().out.count("scored")
+
+    assert [run(1), run(1), run(2), run(1)] == [(1, 4), (1, 0), (2, 4), (1, 0)]
 
 
 def test_evaluate_takes_arrays_and_groups_by_rate(corpus):

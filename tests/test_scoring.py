@@ -1,9 +1,12 @@
 """`score` gives what the single functions give, and shares their work."""
 
 import math
+import pkgutil
 import sys
 import time
 import warnings
+import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -57,6 +60,51 @@ def test_every_name_gives_its_function_s_value_from_one_pesq(pair, pesq_jobs):
     expected |= {name: getattr(tk, name)(e, r, RATE, lengths=lengths) for name in ("pesq", "stoi", "estoi")}
     expected |= {name: getattr(tk, name)(e, r, frame_length=RATE, lengths=lengths) for name in ("pes", "eps")}
     assert_close(scores, expected | {"segsnr": tk.segmental_snr(e, r, lengths=lengths)}, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("metrics", "work"),
+    [
+        ("stoi,estoi", "torch_kudio.functional.intelligibility.speech_envelopes"),
+        ("sir,sar", "torch_kudio.functional.bss._project_on_all"),
+        ("llr,wss", "torch_kudio.functional.loizou.ssnr_llr_wss"),
+        ("isr,sir,sar", "torch_kudio.primitives.images.fit"),
+    ],
+)
+@pytest.mark.parametrize("align", [False, True])
+def test_work_that_metrics_share_is_done_once_in_each_call(pair, monkeypatch, metrics, work, align):
+    e, r = (x[None, :, None] for x in pair)
+    watched = mock.Mock(wraps=pkgutil.resolve_name(work))
+    monkeypatch.setattr(work, watched)
+    for calls in (1, 2):
+        tk.score(e, r, RATE, metrics, lengths=[30000], source_axis=-3, align=align)
+        assert watched.call_count == calls
+
+
+def test_score_calls_the_public_function_s_formula(pair, monkeypatch):
+    formula = mock.create_autospec(tk.stoi.formula, side_effect=tk.stoi.formula)
+    monkeypatch.setattr(tk.stoi, "formula", formula)
+    monkeypatch.setattr(tk.stoi, "__wrapped__", formula)
+    assert_close(tk.score(*pair, RATE, "stoi")["stoi"], tk.stoi(*pair, RATE))
+    assert formula.call_count == 1
+
+
+def test_nothing_is_shared_inside_a_user_s_function(pair):
+    def gain_from_muting(estimate, reference):
+        before = tk.stoi(estimate, reference, RATE)
+        return tk.stoi(estimate.zero_(), reference, RATE) - before
+
+    scores = tk.score(*pair, RATE, [gain_from_muting, "stoi"])
+    assert_close(scores["gain_from_muting"], -scores["stoi"])
+
+
+def test_a_started_job_holds_no_audio(pair, pesq_jobs):
+    e, r = (x.clone() for x in pair)
+    jobs = scoring.start(e, r, RATE, scoring.select("stoi,pesq,csig"), workers=0)
+    audio = [weakref.ref(e), weakref.ref(r)]
+    del e, r
+    assert [signal() for signal in audio] == [None, None]
+    assert list(jobs[0].result()) == ["stoi", "pesq", "csig"]
 
 
 def test_a_padded_batch_equals_its_items(pair, device):

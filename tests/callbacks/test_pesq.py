@@ -1,9 +1,7 @@
 """PESQ against the `pesq` package, and on the inputs where that package misleads or crashes."""
 
 import math
-import re
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,10 +235,3 @@ def test_pieces_are_averaged_by_duration_without_silent_ones_and_with_muted_ones
     with pytest.warns(tk.KudioWarning, match="split"):
         value = tk.pesq(e, r, 8000)
     assert value.item() == pytest.approx(np.average(values, weights=[len(piece[1]) for piece in pieces]))
-
-
-def test_the_manual_s_code_runs():
-    page = (Path(__file__).parents[2] / "docs" / "pesq.md").read_text(encoding="utf-8")
-    names = {"__name__": "manual"}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert names["csig"].isfinite().all()

@@ -170,6 +170,7 @@ else:
 """
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("ending", ["exit", "SIGINT", "SIGKILL"])
 def test_workers_import_no_torch_and_none_is_left_behind(ending, tmp_path):
@@ -193,6 +194,7 @@ def test_workers_import_no_torch_and_none_is_left_behind(ending, tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_scorer_that_grows_keeps_its_worker_and_its_timeout():
     pytest.importorskip("psutil")
 

@@ -164,6 +164,7 @@ def test_only_the_command_on_a_small_corpus_goes_without_kernels(corpus, capsys,
     pd.testing.assert_frame_equal(pd.read_csv("plain.csv"), pd.read_csv("fused.csv"), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_command_loads_no_compiler_for_a_small_corpus(corpus):
     script = """
 import sys
@@ -207,6 +208,7 @@ def test_resume_scores_again_what_has_changed(corpus, begun):
     assert run("snr,sdi") == pytest.approx((4, 120))
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_table_of_one(corpus, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     make_corpus(corpus, files=5)

@@ -60,6 +60,7 @@ def test_kinds_of_pesq_are_never_subtracted(capsys):
     assert report.summary.filter(regex="_diff$").isna().all(axis=None) and "different kinds" in report.notes[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(capsys):
     table = command(capsys, LINE + " --format latex --worst 2", "[a_b] & 5%$^~#{x=clean")[1]

@@ -72,6 +72,7 @@ def browser():
         yield driver
 
 
+@pytest.mark.slow
 def test_in_a_browser(browser, capsys):
     for folder in ("clean", "good", "noisy"):
         os.rename(f"{folder}/u0.wav", f"{folder}/{NAME}.wav")

@@ -210,6 +210,7 @@ print(megabytes("VmHWM") - before)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_a_five_minute_stereo_track_needs_well_under_a_gigabyte(form):
     result = subprocess.run([sys.executable, "-c", LONG_TRACK_SCRIPT], capture_output=True, text=True, check=False)

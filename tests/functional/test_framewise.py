@@ -139,6 +139,7 @@ def test_short_frames_of_many_items_are_not_taken_for_channels(metric):
         metric(e[:, :4], r[:, :4])
 
 
+@pytest.mark.slow
 def test_short_frames_of_many_items_compile():
     e, r = pair(32, 40)
     function = functools.partial(tk.framewise, tk.snr, frame_length=4)

@@ -130,6 +130,7 @@ def test_mixit_finds_the_best_of_all_ways(loss, outputs, mixtures, device):
     assert_close(torch.autograd.grad(got, e), torch.autograd.grad(expected, e))
 
 
+@pytest.mark.slow
 def test_mixit_compiles_keeps_the_rule_and_states_its_limit():
     torch.compiler.reset()
     e, loss = torch.randn(2, 4, 400), losses.MixITLoss(losses.SNRLoss(max_db=30))

@@ -4,6 +4,7 @@ import functools
 import math
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 import torch_kudio as tk
 from benchmarks import oracles
 from torch_kudio import kernels, losses
+from torch_kudio.functional import delay
 from torch_kudio.primitives import spectra
 
 from ..support.cases import with_gradients
@@ -81,6 +83,7 @@ def test_l1_and_mse_are_torch_s(pair):
     agree(tk.mse, torch.nn.functional.mse_loss, *pair[:2], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [16_000, 22_050, 44_100, 48_000])
 def test_lsd_is_librosa_s(pair, rate, form):
     librosa = pytest.importorskip("librosa")
@@ -182,17 +185,32 @@ def test_the_graph_holds_no_spectrogram(form):
     assert sum(x.numel() for x in kept.values()) < 5 * e.numel()  # The spectrograms are 25 times the signal.
 
 
-def test_a_sum_takes_one_match_and_one_delay():
+def test_a_sum_takes_one_match():
+    e, r = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=20)
+    gains = torch.tensor([[1.0], [0.01]])
+    e, r = gains * e.flip(0), gains * r  # Each estimate has one source's waveform, at the other's level.
+    spectral = losses.MRSTFTLoss()
+    assert_close(losses.PITLoss(spectral)(e, r), spectral(e, r))  # Alone, this term would match them by their levels.
+    assert spectral(e.flip(0), r) > 2 * spectral(e, r)
+
+    total = losses.SumLoss(losses.SISDRLoss(), spectral, weights=[10, 1], names=["wave", "spectra"])
+    terms = losses.PITLoss(total).terms(e, r, [16000, 16000])
+    assert_close(terms, {"wave": 10 * losses.SISDRLoss()(e.flip(0), r), "spectra": spectral(e.flip(0), r)})
+
+
+def test_a_sum_takes_one_delay(monkeypatch):
     e, r = tk.samples.noisy_pair(clips=2, seconds=1)
-    total = losses.SumLoss(losses.SISDRLoss(), losses.MRSTFTLoss(), weights=[0.1, 1], names=["wave", "spectra"])
-    terms = losses.PITLoss(total).terms(e.flip(0), r, [16000, 16000])
-    assert_close(terms, {"wave": 0.1 * losses.SISDRLoss()(e, r), "spectra": losses.MRSTFTLoss()(e, r)})
+    total = losses.SumLoss(losses.SISDRLoss(), losses.MRSTFTLoss(), weights=[0.1, 1])
+    search = mock.Mock(wraps=delay.search)
+    monkeypatch.setattr(delay, "search", search)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         late = losses.AlignedLoss(total, RATE)(torch.nn.functional.pad(e, (77, 0)), r)
     assert_close(late, total(e, r))
+    assert search.call_count == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss", [losses.MRSTFTLoss(), losses.STOILoss(RATE), losses.LSDLoss(RATE)], ids=lambda x: type(x).__name__
 )
@@ -208,6 +226,7 @@ def test_a_compiled_step_keeps_the_kernels(loss):
     assert_close(transformed, with_gradients(loss, e.double(), r.double(), lengths)[1])
 
 
+@pytest.mark.slow
 def test_dynamic_shapes_and_changing_options_stay_in_one_graph():
     torch.compiler.reset()
     e, r = tk.samples.noisy_pair(clips=2, seconds=1)

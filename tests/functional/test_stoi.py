@@ -179,6 +179,7 @@ print(megabytes("VmHWM") - before)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_an_odd_rate_needs_little_memory():
     """A dense filter bank for 10000 / 16001 would take 640 MB in float32."""

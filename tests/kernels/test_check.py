@@ -16,6 +16,7 @@ from torch_kudio.primitives import correlation
 from ..support.corpora import command
 
 
+@pytest.mark.slow
 def test_it_runs_every_kernel(capsys):
     status, out, _ = command(capsys, "check --device cpu")
     sources = "".join(path.read_text() for path in Path(tk.__file__).parent.rglob("*.py"))

@@ -73,6 +73,7 @@ def test_calls_from_several_threads():
         assert torch.equal(torch.stack(list(pool.map(scores, pairs))), torch.stack([scores(pair) for pair in pairs]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_loader_worker_after_the_parent_has_run_a_team():
     program = """
@@ -88,6 +89,7 @@ print([torch.allclose(got, expected) for got in loader], torch.equal(scores(None
     assert python(program) == "[True, True, True] True\n"
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt_and_the_next_process_compiles_nothing(tmp_path):
     def run():
         return python(STEP, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")
@@ -101,6 +103,7 @@ def test_a_damaged_cache_is_rebuilt_and_the_next_process_compiles_nothing(tmp_pa
     assert all(printed.endswith("10.0\n") for printed in (first, mended, last))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_small_and_large_calls_in_turn_start_no_new_threads():
     program = """
@@ -116,6 +119,7 @@ print(len(seen))
     assert python(program) == "1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", ["writable", "read-only"])
 def test_a_read_only_install(tmp_path, home, monkeypatch):
     # A file where a folder should be stops even root from writing there.
@@ -174,5 +178,6 @@ def test_private_names_of_torch_stand_in_one_module():
     ]
 
 
+@pytest.mark.slow
 def test_the_switch_keeps_numba_unloaded():
     assert python(f"{STEP}; import sys; print('numba' in sys.modules)", TORCH_KUDIO_KERNELS="0") == "10.0\nFalse\n"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 triton = pytest.importorskip("triton", minversion="3.6")
+pytestmark = pytest.mark.slow
 
 
 def check(*arguments, **environment):

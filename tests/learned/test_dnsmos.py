@@ -15,6 +15,7 @@ from ..support.corpora import command, corpus_fixture, sentence  # noqa: F401
 
 speechmos = pytest.importorskip("speechmos")
 pytest.importorskip("onnx")
+pytestmark = pytest.mark.slow
 RATE = 16_000
 
 

@@ -99,12 +99,15 @@ def test_long_clips_are_cut_in_pauses():
 
 
 @pytest.mark.xdist_group("whisper")
+@pytest.mark.slow
 def test_whisper(voicebank):
     pytest.importorskip("transformers")
-    try:
-        recognize = recognition.Recognizer("openai/whisper-tiny", "en")
-    except tk.InputError as error:
-        pytest.skip(str(error))
+    hub = pytest.importorskip("huggingface_hub")
+    try:  # Only a model that cannot be fetched is a reason to skip. One that does not load is a failure.
+        hub.hf_hub_download("openai/whisper-tiny", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"whisper-tiny cannot be downloaded: {error}")
+    recognize = recognition.Recognizer("openai/whisper-tiny", "en")
     clips = [torch.from_numpy(clean).float() for *_, clean in voicebank[:2]]
     long = torch.cat([clips[0], torch.zeros(31 * RATE), clips[1]])
     texts = recognize([*clips, long], RATE)

@@ -16,6 +16,7 @@ import torch_kudio as tk
 from torch_kudio import metrics, samples
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed"),
     pytest.mark.xdist_group("accumulator_ddp"),
 ]

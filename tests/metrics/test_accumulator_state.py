@@ -158,6 +158,7 @@ def test_a_long_epoch_keeps_its_order_in_few_tensors():
     assert all(len(chunks) <= 10 for chunks in metric.metric_state.values())
 
 
+@pytest.mark.slow
 def test_a_compiled_step_does_not_compile_again_as_the_state_grows(pair):
     graphs = []
     metric = metrics.SISDR()

@@ -13,6 +13,7 @@ from torch_kudio import samples
 
 soundfile = pytest.importorskip("soundfile")
 pytest.importorskip("torchaudio")
+pytestmark = pytest.mark.slow
 
 RATE = samples.SAMPLE_RATE
 

@@ -43,6 +43,7 @@ def test_the_reference_lists_every_public_name():
             assert set(inspect.signature(function).parameters) <= shown, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_outside_the_checkout(source, tmp_path):
     pytest.importorskip("build")
@@ -63,6 +64,7 @@ def test_an_install_runs_outside_the_checkout(source, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_demo():
     pytest.importorskip("pesq")
     printed = python("-W", "error::UserWarning", "examples/demo.py")
@@ -72,6 +74,7 @@ def test_the_demo():
     assert last < first - 3
 
 
+@pytest.mark.slow
 def test_a_benchmark_reports_time_memory_and_error(tmp_path):
     printed = python("-m", "benchmarks", "si_sdr_loss_small", "--seconds", "0", "--save", tmp_path / "results.json")
     results = json.loads((tmp_path / "results.json").read_text())

@@ -76,6 +76,7 @@ FAMILIES = (
 FAMILIES += ("mse", "usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in CASES if case.name in FAMILIES], ids=lambda case: case.name)
 def test_compiles_as_one_graph(case, device):
     torch.compiler.reset()
@@ -88,6 +89,7 @@ def test_compiles_as_one_graph(case, device):
         torch.testing.assert_close(traced, case.function(e, r, lengths=lengths), atol=case.tolerance, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["si_sdr", "segsnr", "stoi", "sdr", "mrstft", "pit_ratio", "aligned"])
 def test_compiled_losses_take_batches_of_other_lengths(name):
     if name in ("stoi", "sdr", "aligned") and torch.__version__ < "2.7":
@@ -100,6 +102,7 @@ def test_compiled_losses_take_batches_of_other_lengths(name):
         torch.testing.assert_close(compiled(e[..., :time], r[..., :time]), loss(e[..., :time], r[..., :time]))
 
 
+@pytest.mark.slow
 def test_inductor(device):
     torch.compiler.reset()
     e, r = signals(device)

@@ -1,8 +1,12 @@
 """No host synchronisation, no device mix-ups, few launches, and CUDA graphs."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_kudio as tk
@@ -27,6 +31,30 @@ class Operations(TorchDispatchMode):
         if not function.is_view:
             self.seen.append((function.__name__.split(".")[0], result.numel() if torch.is_tensor(result) else 0))
         return result
+
+
+class HostCopies(TorchFunctionMode):
+    """Records the functions that copy a tensor to the host in a way that the dispatcher never sees."""
+
+    def __init__(self):
+        super().__init__()
+        self.callers = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        caller = sys._getframe(1).f_code
+        in_a_cpu_kernel = Path(caller.co_filename).parent.name == "cpu"  # Those never meet a GPU's tensors.
+        if getattr(function, "__name__", "") in ("tolist", "numpy", "__array__", "cpu") and not in_a_cpu_kernel:
+            self.callers.add(caller.co_name)
+        return function(*args, **(kwargs or {}))
+
+
+def host_reads(function):
+    """What reads values on the host during a call and its backward pass: operations, and the package's functions."""
+    with Operations() as operations, HostCopies() as copies:
+        with_gradients(function, *signals(), torch.tensor(LENGTHS))
+    assert operations.seen
+    reading = {"_local_scalar_dense", "nonzero", "masked_select", "equal"}
+    return {name for name, _ in operations.seen if name in reading} | copies.callers
 
 
 def delays(e, r, lengths=None):
@@ -54,10 +82,17 @@ def test_fake_cuda_tensors_meet_no_host_tensor(function):
 
 @every_case
 def test_no_value_is_read_on_the_host(case, form):
-    with Operations() as operations:
-        with_gradients(case.loss() if case.loss else case.function, *signals(), torch.tensor(LENGTHS))
-    assert operations.seen
-    assert not {name for name, _ in operations.seen} & {"_local_scalar_dense", "nonzero", "masked_select", "equal"}
+    only_on_the_cpu = {"as_lengths", "_project_on_all"}  # These two look at a tensor only if it is there already.
+    assert host_reads(case.loss() if case.loss else case.function) <= only_on_the_cpu
+
+
+@pytest.mark.parametrize("method", ["tolist", "numpy", "item"])
+def test_a_read_on_the_host_is_noticed(method):
+    def peeking(e, r, lengths):
+        getattr(e.detach().sum(), method)()
+        return (e - r).sum()
+
+    assert host_reads(peeking)
 
 
 @pytest.mark.parametrize("loss", FUSED_LOSSES, ids=lambda loss: type(loss).__name__)

@@ -9,19 +9,40 @@ import torch
 
 import torch_kudio as tk
 from torch_kudio.catalog import CATALOG
+from torch_kudio.catalog.selection import built_in_entries
+from torch_kudio.formulas import has_formula
 from torch_kudio.primitives import numerics
 
 from ..support.cases import CASES, LENGTHS, LOSS_CASES, TIME, assert_same, signals, with_gradients
-from .test_by_name import BY_NAME
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 every_loss = pytest.mark.parametrize("case", LOSS_CASES, ids=lambda case: case.name)
 
 
-def test_every_metric_and_loss_is_tested():
-    """Those without a gradient, or with a model, cannot take these tests, and so take the ones in test_by_name.py."""
-    functions = {case.entry.source for case in CASES if case.entry} | {CATALOG["sir"].source}
-    assert {name for name, entry in CATALOG.items() if entry.source not in functions} <= set(BY_NAME)
+def test_every_metric_is_in_the_catalog():
+    """That gives it the tests in test_by_name.py."""
+    metrics = [name for name in tk.__all__ if has_formula(getattr(tk, name))]
+    assert "stoi" in metrics and [name for name in metrics if not built_in_entries(getattr(tk, name))] == []
+
+
+def test_every_metric_and_loss_has_a_case():
+    without_gradient = {
+        "pesq",
+        "pesq_wb",
+        "pesq_nb",
+        "csig",
+        "cbak",
+        "covl",
+        "ssnr",
+        "llr",
+        "wss",
+        "mcd",
+        "csdr",
+        "isr",
+    }
+    with_a_model = {"dnsmos", "wer", "cer"}
+    tested = {case.entry.source for case in CASES if case.entry} | {CATALOG["sir"].source}  # The case "bss_eval".
+    assert {name for name, entry in CATALOG.items() if entry.source not in tested} == without_gradient | with_a_model
     own_files = {"DNSMOSLoss", "MixITLoss", "Loss"}  # They are not of pairs.
     assert set(tk.losses.__all__) - own_files == {type(case.loss()).__name__ for case in LOSS_CASES}
 
@@ -48,7 +69,12 @@ def test_a_padded_batch_equals_its_items(case, device, form):
         assert not any(grad[index, :, length:].any() for grad in grads)
 
 
-@every_case
+def test_l1_has_no_kernel_to_compare(device, launches):
+    with_gradients(tk.l1, *signals(device), LENGTHS)
+    assert not launches
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name != "l1"], ids=lambda case: case.name)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_fused_equals_plain(case, device, dtype, launches, monkeypatch):
     e, r = signals(device, dtype)
@@ -57,7 +83,7 @@ def test_fused_equals_plain(case, device, dtype, launches, monkeypatch):
     for function in functions:
         launches.clear()
         fused.append(with_gradients(function, e, r, LENGTHS))
-        assert len(launches) >= 2 * (case.name != "l1")  # Forward and backward. L1 is plain PyTorch.
+        assert len(launches) >= 2  # Forward and backward.
     launches.clear()
     monkeypatch.setenv("TORCH_KUDIO_KERNELS", "0")
     for function, got in zip(functions, fused, strict=True):

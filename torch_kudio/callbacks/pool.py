@@ -83,14 +83,14 @@ class _Order(NamedTuple):
     timeout: float
 
 
-def submit(scorer: worker.Scorer, jobs: Sequence[Task], workers: int, timeout: float) -> None:
+def submit(scorer: worker.Scorer, tasks: Sequence[Task], workers: int, timeout: float) -> None:
     """Queue tasks for at most `workers` processes, or with 0 run them here. `timeout` is in seconds for each task."""
     if workers == 0:
-        for task in jobs:
+        for task in tasks:
             task.settle(functools.partial(scorer, *task.signals))
-    elif jobs:
+    elif tasks:
         pickled_scorer = _pickle_scorer(scorer)
-        _pool.submit([_Order(task, pickled_scorer, timeout) for task in jobs], workers)
+        _pool.submit([_Order(task, pickled_scorer, timeout) for task in tasks], workers)
 
 
 def worker_count(workers: int | None) -> int:

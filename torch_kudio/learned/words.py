@@ -22,7 +22,7 @@ from ..scores import Scores
 from .recognition import DEFAULT_MODEL, INSTALL, Recognizer
 
 Recognize: TypeAlias = Callable[[Sequence[Tensor], int], Sequence[str]]
-Model: TypeAlias = str | os.PathLike[str] | Recognize
+RecognizerLike: TypeAlias = str | os.PathLike[str] | Recognize
 Normalizer: TypeAlias = str | Callable[[str], str]
 
 
@@ -44,7 +44,7 @@ def wer(
     sample_rate: int,
     *,
     lengths: PairLengths = None,
-    recognizer: Model = DEFAULT_MODEL,
+    recognizer: RecognizerLike = DEFAULT_MODEL,
     language: str | None = None,
     normalizer: Normalizer = "basic",
     context: Context | None = None,
@@ -62,7 +62,7 @@ def cer(
     sample_rate: int,
     *,
     lengths: PairLengths = None,
-    recognizer: Model = DEFAULT_MODEL,
+    recognizer: RecognizerLike = DEFAULT_MODEL,
     language: str | None = None,
     normalizer: Normalizer = "basic",
     context: Context | None = None,
@@ -73,7 +73,9 @@ def cer(
     return _error_rates(heard, pair, normalizer, characters=True)
 
 
-def _listen(pair: WholePair, sample_rate: int, model: Model, language: str | None, context: Context | None) -> _Heard:
+def _listen(
+    pair: WholePair, sample_rate: int, model: RecognizerLike, language: str | None, context: Context | None
+) -> _Heard:
     """Transcribe the estimates and, if no texts are given, the references.
 
     A clip that has been transcribed before is not transcribed again, and silence is never sent to the model.

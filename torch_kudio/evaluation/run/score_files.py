@@ -19,7 +19,7 @@ from .batch_scorer import BatchScorer
 from .journal import Journal, row_key
 from .ranks import Ranks
 
-Place: TypeAlias = tuple[str, str, str | None]  # Which row it is: its system, its id and its source.
+RowPlace: TypeAlias = tuple[str, str, str | None]  # Which row it is: its system, its id and its source.
 
 _MOST_DECODING_THREADS = 4  # More only wait for the GIL.
 
@@ -37,8 +37,8 @@ def score_files(
 ) -> list[Row]:
     """The rows of all ranks, in the order of the systems, then of the items, then of the sources."""
     share = corpus.items[ranks.rank :: ranks.size]
-    keys: dict[Place, str] = {}
-    kept: dict[Place, Row] = {}
+    keys: dict[RowPlace, str] = {}
+    kept: dict[RowPlace, Row] = {}
     if journal:
         keys = _journal_keys(share, corpus, settings, models)
         kept = _read_journal(journal, keys, ranks)
@@ -86,17 +86,17 @@ def _score(
         scorer.finish()
 
 
-def _place(row: Row) -> Place:
+def _place(row: Row) -> RowPlace:
     return row.system, row.id, row.source
 
 
-def _places(item: Item, system: str, corpus: Corpus, settings: Settings) -> list[Place]:
+def _places(item: Item, system: str, corpus: Corpus, settings: Settings) -> list[RowPlace]:
     return [(system, item.id, source) for source in settings.sources_of(corpus, system)]
 
 
 def _journal_keys(
     items: Sequence[Item], corpus: Corpus, settings: Settings, models: Mapping[str, str]
-) -> dict[Place, str]:
+) -> dict[RowPlace, str]:
     run = ascii((settings.as_json(), corpus.stems))
     code = ascii((__version__, models, corpus.has_text, [fingerprint(measure) for measure in settings.measures]))
     keys = {}
@@ -107,7 +107,7 @@ def _journal_keys(
     return keys
 
 
-def _read_journal(journal: Journal, keys: Mapping[Place, str], ranks: Ranks) -> dict[Place, Row]:
+def _read_journal(journal: Journal, keys: Mapping[RowPlace, str], ranks: Ranks) -> dict[RowPlace, Row]:
     """The kept rows that have these keys. The first rank reads for all, before any of them writes a row."""
     journal.append(ranks.rank, {})  # A journal that cannot be written should stop the run now.
     rows = ranks.gather(journal.read() if ranks.rank == 0 else {})[0]
@@ -115,7 +115,7 @@ def _read_journal(journal: Journal, keys: Mapping[Place, str], ranks: Ranks) -> 
 
 
 def _split_off_finished(
-    items: Sequence[Item], kept: Mapping[Place, Row], corpus: Corpus, settings: Settings
+    items: Sequence[Item], kept: Mapping[RowPlace, Row], corpus: Corpus, settings: Settings
 ) -> tuple[list[Row], list[ItemToScore]]:
     """The kept rows that can be reused, and what is left to score. A system's rows for one item go together."""
     reused = []

@@ -17,7 +17,7 @@ class _Tasks(types.SimpleIteratorType):
 
 
 @register_model(_Tasks)
-class _Model(models.StructModel):
+class _TeamModel(models.StructModel):
     def __init__(self, manager: Any, kind: _Tasks) -> None:
         super().__init__(manager, kind, [("counter", types.CPointer(types.int64)), ("total", types.int64)])
 
