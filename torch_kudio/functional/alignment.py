@@ -12,6 +12,7 @@ from ..primitives.correlation import fir
 from ..primitives.numerics import kaiser_sinc
 
 SHIFT_REACH = 1024  # Taps on either side of a fractional shift: enough for signals that reach the Nyquist frequency.
+_SHIFT_BETA = 6.0  # The shape of the Kaiser window on those taps.
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,20 +57,18 @@ class Alignment:
         delay, give their `lengths`.
         """
         pair = as_whole_pair(estimate, reference, lengths)
-        delay, overlap = (_per_item(field, pair) for field in (self.delay, self.overlap))
-        if lengths is None:  # The lengths that were measured, as far as the overlap tells them.
-            whole = _nearest(delay)
-            ends = (overlap + whole.clamp(min=0), overlap - whole.clamp(max=0))
-            pair = WholePair(pair.estimate, pair.reference, *ends, pair.shape)
+        delay = _for_each_row(self.delay, pair)
+        overlap = _for_each_row(self.overlap, pair)
+        if lengths is None:  # Take the lengths that were measured, as far as the overlap tells them.
+            whole_delay = _nearest(delay)
+            estimate_lengths = overlap + whole_delay.clamp(min=0)
+            reference_lengths = overlap - whole_delay.clamp(max=0)
+            pair = WholePair(pair.estimate, pair.reference, estimate_lengths, reference_lengths, pair.shape)
         return shaped(shift(pair, delay), pair.shape)
 
-    def poisoned(self, rows: Tensor) -> Tensor:
-        """Shifted rows with NaN in the items that held one, though it lay in the part that is cut off."""
-        return rows * (self.correlation.reshape(-1, 1) * 0 + 1).to(rows.dtype)
-
     def __str__(self) -> str:
-        fields = (self.delay, self.milliseconds, self.correlation)
-        lines = [_describe(*item) for item in zip(*(field.flatten().tolist() for field in fields), strict=True)]
+        columns = [field.flatten().tolist() for field in (self.delay, self.milliseconds, self.correlation)]
+        lines = [_describe(*item) for item in zip(*columns, strict=True)]
         if len(lines) == 1:
             return lines[0]
         return "\n".join(f"item {item_name(index, self.delay.shape)}: {line}" for index, line in enumerate(lines))
@@ -77,22 +76,25 @@ class Alignment:
 
 def shift(pair: WholePair, delay: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The rows' shared samples at `delay`, moved to the start and followed by zeros, and how many there are."""
-    e, r, whole = pair.estimate, pair.reference, _nearest(delay)
+    e, r = pair.estimate, pair.reference
+    whole_delay = _nearest(delay)
     if delay.is_floating_point() and e.numel():
-        fraction = (delay - whole).unsqueeze(-1)
+        fraction = (delay - whole_delay).unsqueeze(-1)
         offsets = torch.arange(-SHIFT_REACH, SHIFT_REACH + 1, device=e.device) - fraction
-        taps = kaiser_sinc(offsets.to(pair.dtype), SHIFT_REACH + 1, 6.0)
+        taps = kaiser_sinc(offsets.to(pair.dtype), SHIFT_REACH + 1, _SHIFT_BETA)
         filtered = fir(e, pair.estimate_lengths, taps / taps.sum(-1, keepdim=True), -SHIFT_REACH, e.shape[-1])
         e = torch.where(fraction == 0, e, filtered)  # The FFT's rounding would fill in exact zeros.
-    e_start, r_start = whole.clamp(min=0), (-whole).clamp(min=0)
-    overlap = shared_samples(pair, whole)
+    e_start, r_start = whole_delay.clamp(min=0), (-whole_delay).clamp(min=0)
+    overlap = shared_samples(pair, whole_delay)
     size = min(e.shape[-1], r.shape[-1])
-    live, index = within(overlap, size), torch.arange(size, device=e.device)
+    is_shared = within(overlap, size)
+    index = torch.arange(size, device=e.device)
 
-    def moved(signal: Tensor, start: Tensor) -> Tensor:
-        return torch.where(live, signal.gather(-1, (index + start.unsqueeze(-1)).clamp(max=signal.shape[-1] - 1)), 0)
+    def from_start(signal: Tensor, start: Tensor) -> Tensor:
+        positions = (index + start.unsqueeze(-1)).clamp(max=signal.shape[-1] - 1)
+        return torch.where(is_shared, signal.gather(-1, positions), 0)
 
-    return moved(e, e_start), moved(r, r_start), overlap
+    return from_start(e, e_start), from_start(r, r_start), overlap
 
 
 def shared_samples(pair: WholePair, delay: Tensor) -> Tensor:
@@ -111,16 +113,13 @@ def _nearest(delay: Tensor) -> Tensor:
     return delay.round().long() if delay.is_floating_point() else delay
 
 
-def _per_item(field: Tensor, pair: WholePair) -> Tensor:
+def _for_each_row(field: Tensor, pair: WholePair) -> Tensor:
+    """A field of an `Alignment`, repeated over any further axes that the pair has, and flattened like its rows."""
     given = tuple(field.shape)
-    if len(given) > len(pair.shape) or any(m != pair.shape[axis] and m != 1 for axis, m in enumerate(given)):
+    if len(given) > len(pair.shape) or any(size != pair.shape[axis] and size != 1 for axis, size in enumerate(given)):
         raise InputError(f"This alignment is for items of shape {given}, but the signals have {pair.shape}.")
-    return (
-        field.reshape(given + (1,) * (len(pair.shape) - len(given)))
-        .expand(pair.shape)
-        .flatten()
-        .to(pair.estimate.device)
-    )
+    with_all_axes = field.reshape(given + (1,) * (len(pair.shape) - len(given)))
+    return with_all_axes.expand(pair.shape).flatten().to(pair.estimate.device)
 
 
 def _describe(delay: float, milliseconds: float, correlation: float) -> str:
@@ -131,5 +130,7 @@ def _describe(delay: float, milliseconds: float, correlation: float) -> str:
         place = "already aligned"
     else:
         unit = "sample" if samples == "1" else "samples"
-        place = f"{'lags' if delay > 0 else 'leads'} by {samples} {unit} ({abs(milliseconds):.1f} ms)"
-    return f"{place}, correlation {abs(correlation):.3f}{', polarity inverted' if correlation < 0 else ''}"
+        verb = "lags" if delay > 0 else "leads"
+        place = f"{verb} by {samples} {unit} ({abs(milliseconds):.1f} ms)"
+    polarity = ", polarity inverted" if correlation < 0 else ""
+    return f"{place}, correlation {abs(correlation):.3f}{polarity}"

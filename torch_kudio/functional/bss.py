@@ -22,6 +22,7 @@ from ..primitives.numerics import share_in_decibels, widest
 from ..scores import Scores, judge
 
 MAX_UNKNOWNS = 8192  # Filter taps solved for at once: filter_length, times the sources in `bss_eval`.
+_EXTRA_LOADING = 1e3  # The loading grows by this factor for a matrix whose factorisation breaks down.
 
 
 class BSSEval(NamedTuple):
@@ -33,13 +34,14 @@ class BSSEval(NamedTuple):
 
 
 class _Projection(NamedTuple):
-    """Energies per row: the estimate's, and the part of it that its own reference explains."""
+    """The energies of each row: of the estimate, of the reference, and of the target."""
 
     estimate: Tensor
     reference: Tensor
     target: Tensor
 
     def judged(self, part: Tensor, whole: Tensor, witness: Tensor) -> Scores:
+        """The ratio in dB of a part of an energy to the rest. A row whose reference is silent is skipped."""
         return judge(share_in_decibels(part, whole - part), self.reference == 0, witness)
 
 
@@ -78,46 +80,57 @@ def _ratios(given: Batch, taps: int) -> dict[str, Scores]:
             f"bss_eval takes (..., sources, time) with sources x filter_length from 1 to {MAX_UNKNOWNS}, "
             f"but got {(*given.shape, given.estimate.shape[-1])} and filter_length={taps}."
         )
-    batch, sources = _prepared(given), given.shape[-1]
-    p = _project(batch, taps)
-    explained = p.target if sources == 1 else _project_on_all(batch, p.reference.reshape(-1, sources), taps)
-    explained = explained * (p.estimate != 0)
-    own = p.estimate + p.reference
-    with_all_references = p.estimate + p.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
+    batch = _prepared(given)
+    sources = given.shape[-1]
+    energies = _project(batch, taps)
+    if sources == 1:
+        explained = energies.target
+    else:
+        explained = _project_on_all(batch, energies.reference.reshape(-1, sources), taps)
+    explained = explained * (energies.estimate != 0)
+
+    # NaN in one reference fails only that source's SDR, but the SIR and SAR of its whole mixture.
+    pair_witness = energies.estimate + energies.reference
+    mixture_witness = energies.estimate + energies.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
     ratios = {
-        "sdr": p.judged(p.target, p.estimate, own),
-        "sir": p.judged(p.target, explained, with_all_references),
-        "sar": p.judged(explained, p.estimate, with_all_references),
+        "sdr": energies.judged(energies.target, energies.estimate, pair_witness),
+        "sir": energies.judged(energies.target, explained, mixture_witness),
+        "sar": energies.judged(explained, energies.estimate, mixture_witness),
     }
     return {name: _returned(scores, given) for name, scores in ratios.items()}
 
 
 def _sdr(batch: Batch, taps: int) -> Scores:
-    p = _project(_prepared(batch), taps)
-    return _returned(p.judged(p.target, p.estimate, p.estimate + p.reference), batch)
+    energies = _project(_prepared(batch), taps)
+    witness = energies.estimate + energies.reference
+    return _returned(energies.judged(energies.target, energies.estimate, witness), batch)
 
 
 def _project(batch: Batch, taps: int) -> _Projection:
+    """Project each estimate on the shifts of its reference."""
     e, r, lengths = batch.estimate, batch.reference, batch.lengths
     cross, auto = correlate(r, e, lengths, Lags(0, taps, torch.float64), with_auto=True).unbind()
     # Silence is told by the energies. A batched FFT may leave a trace of other rows in one that is zero.
-    energy, reference, _ = moments.energies(e, r, lengths)
-    silent = (reference == 0).unsqueeze(-1)
+    e_energy, r_energy, _ = moments.energies(e, r, lengths)
+    silent = (r_energy == 0).unsqueeze(-1)
     scale = torch.where(silent, 1, auto[:, :1]).rsqrt() * ~silent
     column = torch.cat([torch.full_like(scale, 1 + GUARD), auto[:, 1:] * scale.square()], -1)
-    cross = cross * scale * (energy != 0).unsqueeze(-1)
+    cross = cross * scale * (e_energy != 0).unsqueeze(-1)
     weights = toeplitz.solve(column, cross)
-    return _Projection(energy, reference, (weights * (cross + GUARD * weights)).sum(-1))
+    return _Projection(e_energy, r_energy, (weights * (cross + GUARD * weights)).sum(-1))
 
 
 def _project_on_all(batch: Batch, energies: Tensor, taps: int) -> Tensor:
     """Per row, the energy of the estimate that all references of its mixture explain together."""
-    (mixtures, sources), time = energies.shape, batch.estimate.shape[-1]
+    mixtures, sources = energies.shape
+    time = batch.estimate.shape[-1]
     # Each source may have its own length.
     e, r = (masked(x, batch.lengths).reshape(mixtures, sources, time) for x in (batch.estimate, batch.reference))
-    lags, scale = Lags(0, taps, torch.float64), torch.where(energies == 0, 1, energies).rsqrt() * (energies != 0)
+    lags = Lags(0, taps, torch.float64)
+    scale = torch.where(energies == 0, 1, energies).rsqrt() * (energies != 0)
 
     def against_references(y: Tensor) -> Tensor:
+        """The correlations of each reference with each source of y, as `(mixtures, references, sources, lags)`."""
         rows = [[correlate(r[:, i], y[:, j], None, lags)[0] for j in range(sources)] for i in range(sources)]
         return torch.stack([torch.stack(row, 1) for row in rows], 1) * scale[:, :, None, None]
 
@@ -127,14 +140,16 @@ def _project_on_all(batch: Batch, energies: Tensor, taps: int) -> Tensor:
     index = torch.arange(taps, device=e.device)
     lag = index.unsqueeze(-1) - index + taps - 1
 
-    parts, step = [], max(toeplitz.MATRIX_BUDGET // (4 * (sources * taps) ** 2), 1)
-    for blocks, rhs in zip(both_ways.split(step), cross.split(step), strict=True):
+    mixtures_at_once = max(toeplitz.MATRIX_BUDGET // (4 * (sources * taps) ** 2), 1)
+    parts = []
+    for blocks, rhs in zip(both_ways.split(mixtures_at_once), cross.split(mixtures_at_once), strict=True):
         matrix = blocks[..., lag].transpose(2, 3).reshape(len(blocks), sources * taps, sources * taps)
         identity = torch.eye(sources * taps, dtype=matrix.dtype, device=matrix.device)
         # References that are filtered copies of each other leave a matrix that rounding can make indefinite.
         lower, broken = torch.linalg.cholesky_ex(matrix + GUARD * identity)
-        loading = (GUARD * torch.where(broken != 0, 1e3, 1.0).double())[:, None, None]
-        if not (broken.is_cpu and is_concrete(broken)) or broken.numpy().any():  # On a GPU, a look would be a wait.
+        loading = (GUARD * torch.where(broken != 0, _EXTRA_LOADING, 1.0).double())[:, None, None]
+        can_look = broken.is_cpu and is_concrete(broken)  # To look at a GPU's tensor would be to wait for it.
+        if not can_look or broken.numpy().any():
             lower = torch.linalg.cholesky_ex(matrix + loading * identity).L
         weights = toeplitz.substitute(lower, rhs)
         parts.append((weights * (rhs + loading * weights)).sum(1))
@@ -151,5 +166,6 @@ def _prepared(batch: Batch) -> Batch:
 
 
 def _returned(scores: Scores, batch: Batch) -> Scores:
+    """The scores in the caller's shape and dtype, and back on the caller's device."""
     value, skipped = scores.shaped(batch.shape, batch.dtype)
     return Scores(value.to(batch.estimate.device), skipped.to(batch.estimate.device))

@@ -15,6 +15,7 @@ from ..scores import Scores, judge
 from .spectral import rescaled
 
 MAX_WARPED_FRAMES = 2**14
+_MAX_ORDER = 64
 _ORDER_AND_ALPHA = {
     8000: (13, 0.31), 16000: (23, 0.42), 22050: (34, 0.45), 24000: (34, 0.46), 32000: (36, 0.50), 44100: (39, 0.53),
     48000: (39, 0.55),
@@ -42,29 +43,44 @@ def mcd(
     >>> mcd(noise, noise, 16000).round(decimals=4)
     tensor(0.)
     """
-    batch, usual = (
-        as_batch(estimate, reference, lengths),
-        _ORDER_AND_ALPHA.get(as_sample_rate(sample_rate), (None, None)),
-    )
-    order, alpha = usual[0] if order is None else order, usual[1] if alpha is None else alpha
-    if order is None or alpha is None:
-        raise InputError(f"MCD has settings for {list(_ORDER_AND_ALPHA)} Hz. At {sample_rate}, give order and alpha.")
-    order = positive_int(order, "order", 64)
-    if not (isinstance(alpha, (int, float)) and 0 <= alpha <= 0.7):
-        raise InputError(f"alpha must be a number from 0 to 0.7, not {alpha!r}.")
+    batch = as_batch(estimate, reference, lengths)
+    order, alpha = _order_and_alpha(sample_rate, order, alpha)
     device = batch.estimate.device if widest(batch.estimate) == torch.float64 else torch.device("cpu")
-    e, r, own = (
-        x.detach().to(device) for x in (batch.estimate, batch.reference, lengths_or_full(batch.estimate, batch.lengths))
-    )
-    sums = totals(e, r, own)
-    counts = ((own - FRAME) // HOP + 1).clamp(min=0) * (sums.rr != 0)
-    live = counts * (sums.ee + sums.rr).isfinite()
-    value, most = torch.zeros_like(sums.ee), max(live.tolist(), default=0)
-    if warp and most > MAX_WARPED_FRAMES:
+    e = batch.estimate.detach().to(device)
+    r = batch.reference.detach().to(device)
+    row_lengths = lengths_or_full(batch.estimate, batch.lengths).to(device)
+
+    sums = totals(e, r, row_lengths)
+    witness = sums.ee + sums.rr
+    frame_counts = ((row_lengths - FRAME) // HOP + 1).clamp(min=0) * (sums.rr != 0)
+    scored_frames = frame_counts * witness.isfinite()  # No work is spent on an item that holds NaN or inf.
+    most_frames = max(scored_frames.tolist(), default=0)
+    if warp and most_frames > MAX_WARPED_FRAMES:
         limit = MAX_WARPED_FRAMES * HOP // as_sample_rate(sample_rate)
         raise InputError(f"MCD's time warping takes at most {limit} s at this rate. Cut the clips, or pass warp=False.")
-    if most:
-        a, b = (mel_cepstra(x, live, order, float(alpha)) for x in (rescaled(e, r, own), masked(r, own).double()))
-        value = warped_distance(a, b, live) if warp else (a - b).norm(dim=-1).sum(-1) / live.clamp(min=1)
-    scores = judge(DECIBEL * math.sqrt(2) * value, counts == 0, sums.ee + sums.rr).shaped(batch.shape, batch.dtype)
-    return Scores(*(field.to(batch.estimate.device) for field in scores))
+
+    distance = torch.zeros_like(sums.ee)
+    if most_frames > 0:
+        e_cepstra = mel_cepstra(rescaled(e, r, row_lengths), scored_frames, order, alpha)
+        r_cepstra = mel_cepstra(masked(r, row_lengths).double(), scored_frames, order, alpha)
+        if warp:
+            distance = warped_distance(e_cepstra, r_cepstra, scored_frames)
+        else:
+            distance = (e_cepstra - r_cepstra).norm(dim=-1).sum(-1) / scored_frames.clamp(min=1)
+    scores = judge(DECIBEL * math.sqrt(2) * distance, frame_counts == 0, witness).shaped(batch.shape, batch.dtype)
+    return Scores(scores.value.to(batch.estimate.device), scores.skipped.to(batch.estimate.device))
+
+
+def _order_and_alpha(sample_rate: int, order: int | None, alpha: float | None) -> tuple[int, float]:
+    """The two options, checked. One that is None takes its usual value at this sample rate."""
+    usual_order, usual_alpha = _ORDER_AND_ALPHA.get(as_sample_rate(sample_rate), (None, None))
+    if order is None:
+        order = usual_order
+    if alpha is None:
+        alpha = usual_alpha
+    if order is None or alpha is None:
+        raise InputError(f"MCD has settings for {list(_ORDER_AND_ALPHA)} Hz. At {sample_rate}, give order and alpha.")
+    order = positive_int(order, "order", _MAX_ORDER)
+    if not (isinstance(alpha, (int, float)) and 0 <= alpha <= 0.7):
+        raise InputError(f"alpha must be a number from 0 to 0.7, not {alpha!r}.")
+    return order, float(alpha)

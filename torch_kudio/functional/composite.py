@@ -24,12 +24,22 @@ class Composite(NamedTuple):
     ssnr: Tensor  # Loizou's segmental SNR, from -10 to 35 dB. It is not the number that `segmental_snr` gives.
 
 
-class Distances(NamedTuple):
+class FrameMeasures(NamedTuple):
     """All that the ratings need beside PESQ, one per flattened item."""
 
     ssnr: Scores
     llr: Scores
     wss: Scores
+    muted: Tensor
+
+
+class _FramedPair(NamedTuple):
+    """A batch as the frame measures take it: at 8 or 16 kHz, and on a device that has float64."""
+
+    estimate: Tensor
+    reference: Tensor
+    frame_counts: Tensor  # An item that is skipped or has failed has no frames.
+    skipped: Tensor  # This mask and the next are on the caller's device.
     muted: Tensor
 
 
@@ -59,9 +69,12 @@ def composite(
     band: Band = "wb" if rates.telephone_rate(sample_rate) == 16_000 else "nb"
     batch = as_batch(estimate, reference, lengths)
     if context is None:
-        in_pool = submit_pesq(as_whole_pair(estimate, reference, lengths), sample_rate, band, workers, None)
+        pair = as_whole_pair(estimate, reference, lengths)
+        memory = None
     else:  # `score` has cut and shifted the signals for the frame measures, and PESQ needs them whole.
-        in_pool = submit_pesq(as_whole_pair(*context.whole), sample_rate, band, workers, context.pesq_memory)
+        pair = as_whole_pair(*context.whole)
+        memory = context.pesq_memory
+    in_pool = submit_pesq(pair, sample_rate, band, workers, memory)
     try:
         parts = distances(batch, sample_rate)
     except BaseException:
@@ -74,10 +87,11 @@ def composite(
 @metric
 def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
     """Loizou's segmental SNR in dB, as in `composite`, without PESQ. There is no gradient."""
-    batch, sample_rate = as_batch(estimate, reference, lengths), as_sample_rate(sample_rate)
-    e, r, counts, skipped, _ = _framed(batch, sample_rate)
-    value = _beside(batch, loizou.ssnr(e, r, counts, rates.telephone_rate(sample_rate)))
-    return Scores(value, skipped).shaped(batch.shape, batch.dtype)
+    batch = as_batch(estimate, reference, lengths)
+    sample_rate = as_sample_rate(sample_rate)
+    pair = _framed(batch, sample_rate)
+    value = loizou.ssnr(pair.estimate, pair.reference, pair.frame_counts, rates.telephone_rate(sample_rate))
+    return Scores(_like_results(value, batch), pair.skipped).shaped(batch.shape, batch.dtype)
 
 
 @metric
@@ -95,18 +109,24 @@ def wss(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengt
 
 
 @shared
-def distances(batch: Batch, sample_rate: int) -> Distances:
+def distances(batch: Batch, sample_rate: int) -> FrameMeasures:
     """The frame measures of a batch."""
-    e, r, counts, skipped, muted = _framed(batch, sample_rate)
-    snr, llr, wss = (_beside(batch, v) for v in loizou.ssnr_llr_wss(e, r, counts, rates.telephone_rate(sample_rate)))
+    pair = _framed(batch, sample_rate)
+    values = loizou.ssnr_llr_wss(pair.estimate, pair.reference, pair.frame_counts, rates.telephone_rate(sample_rate))
+    snr, llr, wss = (_like_results(value, batch) for value in values)
     no_frames = llr.isnan() & ~snr.isnan()  # The reference sounds only past its last frame.
-    return Distances(Scores(snr, skipped), Scores(llr, skipped | no_frames), Scores(wss, skipped), muted)
+    return FrameMeasures(
+        ssnr=Scores(snr, pair.skipped),
+        llr=Scores(llr, pair.skipped | no_frames),
+        wss=Scores(wss, pair.skipped),
+        muted=pair.muted,
+    )
 
 
-def ratings(parts: Distances, lqo: Scores, band: Band) -> dict[str, Scores]:
+def ratings(parts: FrameMeasures, lqo: Scores, band: Band) -> dict[str, Scores]:
     """CSIG, CBAK and COVL in the shape of `lqo`, which is the PESQ of mode `band`."""
     pesq = on_scale(lqo, "lqo" if band == "wb" else "raw").shaped((lqo.value.numel(),), lqo.value.dtype)
-    (snr, _), (llr, _), (wss, _), muted = parts
+    snr, llr, wss = parts.ssnr.value, parts.llr.value, parts.wss.value
     failed = pesq.failed | parts.ssnr.failed
     skipped = (pesq.skipped | parts.llr.skipped) & ~failed
     regressions = {
@@ -114,28 +134,31 @@ def ratings(parts: Distances, lqo: Scores, band: Band) -> dict[str, Scores]:
         "cbak": 1.634 + 0.478 * pesq.value - 0.007 * wss + 0.063 * snr,
         "covl": 1.594 + 0.805 * pesq.value - 0.512 * llr - 0.007 * wss,
     }
-    return {
-        name: Scores(value.clamp(1, 5).masked_fill(muted, 1).masked_fill(failed | skipped, math.nan), skipped).shaped(
-            tuple(lqo.value.shape), lqo.value.dtype
-        )
-        for name, value in regressions.items()
-    }
+    scores = {}
+    for name, value in regressions.items():
+        rating = value.clamp(1, 5).masked_fill(parts.muted, 1).masked_fill(failed | skipped, math.nan)
+        scores[name] = Scores(rating, skipped).shaped(tuple(lqo.value.shape), lqo.value.dtype)
+    return scores
 
 
-def _framed(batch: Batch, sample_rate: int) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The signals at 8 or 16 kHz, their frame counts (0 for a bad item), and which items are skipped and muted."""
+def _framed(batch: Batch, sample_rate: int) -> _FramedPair:
+    """Convert a batch's sample rate, count its frames, and find its skipped and muted items."""
     rates.require_converter(sample_rate)
-    e, r, lengths = batch.estimate.detach(), batch.reference.detach(), lengths_or_full(batch.estimate, batch.lengths)
-    if e.is_mps:  # It has no float64.
+    e, r = batch.estimate.detach(), batch.reference.detach()
+    lengths = lengths_or_full(batch.estimate, batch.lengths)
+    if e.is_mps:  # That device has no float64.
         e, r, lengths = e.cpu(), r.cpu(), lengths.cpu()
-    _, _, e_energy, r_energy, _ = totals(e, r, lengths)
-    (e, _), (r, lengths) = (rates.convert_rows(signal, lengths, sample_rate) for signal in (e, r))
-    counts = loizou.frame_counts(lengths, rates.telephone_rate(sample_rate))
-    finite = (e_energy + r_energy).isfinite()
-    skipped = finite & ((r_energy == 0) | (counts == 0))
+    sums = totals(e, r, lengths)
+    e, _ = rates.convert_rows(e, lengths, sample_rate)
+    r, converted_lengths = rates.convert_rows(r, lengths, sample_rate)
+    counts = loizou.frame_counts(converted_lengths, rates.telephone_rate(sample_rate))
+    finite = (sums.ee + sums.rr).isfinite()
+    skipped = finite & ((sums.rr == 0) | (counts == 0))
+    muted = sums.ee == 0
     device = batch.estimate.device
-    return e, r, counts * (finite & ~skipped), skipped.to(device), (e_energy == 0).to(device)
+    return _FramedPair(e, r, counts * (finite & ~skipped), skipped.to(device), muted.to(device))
 
 
-def _beside(batch: Batch, value: Tensor) -> Tensor:
+def _like_results(value: Tensor, batch: Batch) -> Tensor:
+    """A value in the dtype of the batch's results, and on its device."""
     return value.to(batch.dtype).to(batch.estimate.device)

@@ -25,8 +25,10 @@ from .alignment import Alignment, shaped, shared_samples, shift
 
 MIN_CORRELATION = 0.5  # Signals that correlate less are not taken for the same recording.
 MIN_OVERLAP = 256  # Fewer shared samples correlate by chance.
-PEAK_REACH = 64  # Lags on either side from which a fractional peak is interpolated.
-PEAK_STEPS = 32  # Points per sample at which it is.
+PEAK_REACH = 64  # A fractional peak is interpolated from so many lags on either side.
+PEAK_STEPS = 32  # It is interpolated at so many points per sample.
+_PEAK_BETA = 12.0  # The shape of that interpolation's Kaiser window.
+_MOST_ITEMS_NAMED = 10  # An error only counts the items after these.
 
 
 def find_delay(
@@ -75,27 +77,31 @@ def align(
     if on_mismatch == "raise" and not related.all():
         raise _mismatch(found, (~related).nonzero().flatten().tolist(), min_correlation)
     e, r, overlap = shift(pair, torch.where(related, found.delay.flatten(), 0))
-    return shaped((masked(found.poisoned(e), overlap), r, overlap), pair.shape)
+    e = masked(_with_nan_where_failed(e, found), overlap)
+    return shaped((e, r, overlap), pair.shape)
 
 
 def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractional: bool = False) -> Alignment:
     """`find_delay` of a checked pair."""
     limit = _limit(max_seconds, sample_rate, max(pair.estimate.shape[-1], pair.reference.shape[-1]))
     e_lengths, r_lengths = pair.own_lengths()
-    e, r, means = pair.estimate, pair.reference, None
+    e, r = pair.estimate, pair.reference
     margin = PEAK_REACH if fractional else 0
-    first, last = -_reach(limit, r.shape[-1]) - margin, _reach(limit, e.shape[-1]) + margin
+    first = -_reach(limit, r.shape[-1]) - margin
+    last = _reach(limit, e.shape[-1]) + margin
     lags = Lags(first, last - first + 1, pair.dtype)
     if pair.dtype == torch.float32 and not fractional and kernels.find("peaks.overlap_sums", e, r):  # On the CPU.
         means = _means(pair, e_lengths, r_lengths)
         products = correlate_centred(r, e, r_lengths, e_lengths, means, lags)
         witness = means.sum(0)
     else:
+        means = None
         e, r = _without_mean(e, e_lengths, pair.dtype), _without_mean(r, r_lengths, pair.dtype)
         products = correlate(r, e, None, lags)[0]
         witness = products[:, -first]
-    least = torch.minimum(e_lengths, r_lengths).clamp(max=MIN_OVERLAP)
-    lowest, highest = (least - r_lengths).clamp(min=first + margin), (e_lengths - least).clamp(max=last - margin)
+    least_overlap = torch.minimum(e_lengths, r_lengths).clamp(max=MIN_OVERLAP)
+    lowest = (least_overlap - r_lengths).clamp(min=first + margin)
+    highest = (e_lengths - least_overlap).clamp(max=last - margin)
     delay = strongest_lag(products, first, lowest, highest)
 
     if fractional:
@@ -106,12 +112,19 @@ def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractio
     else:
         overlap = shared_samples(pair, delay)
         correlation = overlap_correlation(e, r, delay, overlap, means)
-    correlation = correlation.clamp(-1, 1).to(pair.dtype) + 0 * witness
-    return Alignment(*[field.reshape(pair.shape) for field in (delay, correlation, overlap)], sample_rate)  # type: ignore[call-arg, arg-type]
+    correlation = correlation.clamp(-1, 1).to(pair.dtype) + 0 * witness  # An item with NaN or inf gets NaN.
+    shape = pair.shape
+    return Alignment(delay.reshape(shape), correlation.reshape(shape), overlap.reshape(shape), sample_rate)
+
+
+def _with_nan_where_failed(rows: Tensor, alignment: Alignment) -> Tensor:
+    """Shifted rows with NaN in the items that held NaN or inf, even if that lay in the part that was cut off."""
+    one_or_nan = alignment.correlation.reshape(-1, 1) * 0 + 1
+    return rows * one_or_nan.to(rows.dtype)
 
 
 def _means(pair: WholePair, e_lengths: Tensor, r_lengths: Tensor) -> Tensor:
-    """Those of the references, then those of the estimates, in float32."""
+    """The means of the references and those of the estimates, as `(2, items)` in float32."""
     e, r = pair.estimate, pair.reference
     if e.shape == r.shape and pair.estimate_lengths is pair.reference_lengths:
         sums = totals(r, e, e_lengths)[:2]
@@ -121,7 +134,11 @@ def _means(pair: WholePair, e_lengths: Tensor, r_lengths: Tensor) -> Tensor:
 
 
 def _without_mean(signal: Tensor, lengths: Tensor, dtype: torch.dtype) -> Tensor:
-    """A mean no wider than the samples is rounded, and what it leaves of a constant would correlate: go twice."""
+    """The signal less its mean.
+
+    A mean that is no wider than the samples is rounded, and what it leaves of a constant would correlate. So in that
+    case the mean is removed twice.
+    """
     once = centred(signal, lengths, dtype)
     return centred(once, lengths, dtype) if dtype == widest(signal) else once
 
@@ -130,17 +147,20 @@ def _peak_offset(products: Tensor, peak: Tensor) -> Tensor:
     """How far the band-limited peak lies from the sampled one, within a sample either way."""
     near = torch.arange(-PEAK_REACH, PEAK_REACH + 1, device=products.device)
     points = torch.arange(-PEAK_STEPS, PEAK_STEPS + 1, device=products.device).to(products.dtype) / PEAK_STEPS
-    taps = kaiser_sinc(points.unsqueeze(-1) - near, PEAK_REACH, 12.0)
-    around, centre = products.gather(-1, peak.unsqueeze(-1) + near), products.gather(-1, peak.unsqueeze(-1))
+    taps = kaiser_sinc(points.unsqueeze(-1) - near, PEAK_REACH, _PEAK_BETA)
+    around = products.gather(-1, peak.unsqueeze(-1) + near)
+    centre = products.gather(-1, peak.unsqueeze(-1))
     # Relative to the centre, a broad peak keeps its curvature in float32.
     curve = (divide(around - centre, centre).unsqueeze(-2) * taps).sum(-1).nan_to_num()
     best = curve[:, 1:-1].argmax(-1, keepdim=True)
+    # A parabola through the best point and its two neighbours places the peak between the points.
     left, top, right = (curve.gather(-1, best + step).squeeze(-1) for step in range(3))
     offset = best.squeeze(-1) + 1 - PEAK_STEPS + divide(right - left, 4 * top - 2 * (left + right)).clamp(-1, 1)
     return torch.where(centre.squeeze(-1).abs() > 0, offset / PEAK_STEPS, 0)
 
 
 def _limit(max_seconds: float | None, sample_rate: int, time: int) -> int:
+    """The largest delay to search for, in samples."""
     if max_seconds is None or max_seconds == math.inf:
         return time
     if not isinstance(max_seconds, (int, float, numbers.Real)) or not max_seconds >= 0:
@@ -156,10 +176,15 @@ def _reach(limit: int, time: int) -> int:
 
 
 def _mismatch(found: Alignment, items: list[int], minimum: float) -> InputError:
-    notes = ["holds NaN or inf" if math.isnan(x) else f"{x:.3f}" for x in found.strength.flatten().tolist()]
-    named = ", ".join(f"item {item_name(i, found.delay.shape)} ({notes[i]})" for i in items[:10])
-    more = f" and {len(items) - 10} more" if len(items) > 10 else ""
+    strengths = found.strength.flatten().tolist()
+    descriptions = []
+    for item in items[:_MOST_ITEMS_NAMED]:
+        note = "holds NaN or inf" if math.isnan(strengths[item]) else f"{strengths[item]:.3f}"
+        descriptions.append(f"item {item_name(item, found.delay.shape)} ({note})")
+    named = ", ".join(descriptions)
+    if len(items) > _MOST_ITEMS_NAMED:
+        named += f" and {len(items) - _MOST_ITEMS_NAMED} more"
     return InputError(
-        f"These signals do not look like the same recording, as their correlation is below {minimum}: {named}{more}. "
+        f"These signals do not look like the same recording, as their correlation is below {minimum}: {named}. "
         'Check the pairing and max_seconds, lower min_correlation, or pass on_mismatch="keep" to leave them unshifted.'
     )

@@ -13,9 +13,10 @@ from ..errors import InputError
 from ..primitives.moments import tile_energies
 from ..scores import Scores, judge
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 SAMPLE_BUDGET = 2**24  # Samples of frames that `framewise` hands to the metric at once.
+_MOST_HOPS_ADDED = 4  # A frame of up to so many hops is added up slice by slice, and a longer one by `unfold`.
 
 
 class Grid(NamedTuple):
@@ -27,14 +28,14 @@ class Grid(NamedTuple):
 
     def frames_in(self, samples: Any) -> Any:
         """The number of frames in an integer or tensor count of samples."""
-        whole = _where(samples >= self.length, (samples - self.length) // self.hop + 1)
+        whole = _count_if(samples >= self.length, (samples - self.length) // self.hop + 1)
         if not self.partial:
             return whole
-        covered = _where(whole > 0, (whole - 1) * self.hop + max(self.length, self.hop))
-        return whole + _where(samples > covered, 1)
+        covered = _count_if(whole > 0, (whole - 1) * self.hop + max(self.length, self.hop))
+        return whole + _count_if(samples > covered, 1)
 
 
-def _where(condition: Any, count: Any) -> Any:
+def _count_if(condition: Any, count: Any) -> Any:
     """The count or 0, for integers and tensors alike. torch.compile cannot multiply by a symbolic truth value."""
     if isinstance(condition, Tensor):
         return count * condition
@@ -52,7 +53,7 @@ class FrameEnergies(NamedTuple):
     witness: Tensor  # Per item: non-finite exactly when it is, between or past its frames too.
 
     def pooled(self, channels: int) -> "FrameEnergies":
-        """The same for items of so many consecutive rows."""
+        """The energies of items that each add up so many consecutive rows."""
         if channels == 1:
             return self
         e, r, error, exists, audible, witness = (x.unflatten(0, (len(x) // channels, channels)) for x in self)
@@ -68,33 +69,35 @@ class FrameEnergies(NamedTuple):
 def grid_for(frame_length: int, hop_length: int | None, partial_frame: bool = False) -> Grid:
     """A grid from the caller's options, checked."""
     length = positive_int(frame_length, "frame_length")
-    return Grid(length, length if hop_length is None else positive_int(hop_length, "hop_length"), partial_frame)
+    hop = length if hop_length is None else positive_int(hop_length, "hop_length")
+    return Grid(length, hop, partial_frame)
 
 
 def frame_energies(batch: Batch, grid: Grid) -> FrameEnergies:
     """The energies of all frames, from one pass over the samples however much the frames overlap."""
     time = batch.estimate.shape[-1]
     grid = Grid(min(grid.length, time + 1), min(grid.hop, time + 1), grid.partial)
-    count, whole_hops, cut = grid.frames_in(time), grid.length // grid.hop, grid.length % grid.hop
+    count = grid.frames_in(time)
+    whole_hops, cut = grid.length // grid.hop, grid.length % grid.hop
     tiles = tile_energies(batch.estimate, batch.reference, batch.lengths, grid.hop, cut)
     totals = tiles.sum((-2, -1))
-    if tiles.shape[-2] < count + whole_hops + _where(cut > 0, 1) - 1:
+    if tiles.shape[-2] < count + whole_hops + _count_if(cut > 0, 1) - 1:
         tiles = pad(tiles, (0, 0, 0, count + whole_hops - tiles.shape[-2]))
 
     # A frame is some whole hops and the first piece of the next. A running sum would lose the exact zeros.
     hops = tiles.sum(-1) if cut else tiles[..., 0]
     parts = [tiles[..., whole_hops : whole_hops + count, 0]] if cut else []
-    if whole_hops <= 4 or count == 0:
-        parts += [hops[..., shift : shift + count] for shift in range(min(whole_hops, 4))]
+    if whole_hops <= _MOST_HOPS_ADDED or count == 0:
+        parts += [hops[..., shift : shift + count] for shift in range(min(whole_hops, _MOST_HOPS_ADDED))]
     else:
         parts.append(hops.unfold(-1, whole_hops, 1)[..., :count, :].sum(-1))
     estimate, reference, error = sum(parts[1:], parts[0]).unbind()
     exists = within(grid.frames_in(lengths_or_full(batch.estimate, batch.lengths)), count)
-    return FrameEnergies(estimate, reference, error, exists, totals[1] > 0, totals[0] + totals[1])
+    return FrameEnergies(estimate, reference, error, exists, audible=totals[1] > 0, witness=totals[0] + totals[1])
 
 
 def framewise(
-    metric: Callable[..., Result],
+    metric: Callable[..., T],
     estimate: Signal,
     reference: Signal,
     *,
@@ -102,7 +105,7 @@ def framewise(
     hop_length: int | None = None,
     lengths: Lengths = None,
     **options: Any,
-) -> Result:
+) -> T:
     """Any metric on each whole frame, on the grid of PES and EPS. The frames are a new last axis of its result.
 
     `options` go to the metric, as in `framewise(stoi, e, r, frame_length=48000, sample_rate=16000)`. Frames in the
@@ -115,9 +118,11 @@ def framewise(
     """
     if not callable(metric):
         raise InputError(f"framewise needs a function such as torch_kudio.sdr as its first argument, not {metric!r}.")
-    batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length)
+    batch = as_batch(estimate, reference, lengths)
+    grid = grid_for(frame_length, hop_length)
     time = batch.estimate.shape[-1]
-    count, length = grid.frames_in(time), min(grid.length, time)
+    count = grid.frames_in(time)
+    length = min(grid.length, time)
     # Frames go first, so that metrics still find sources on the second-last axis. With no whole frame, the
     # metric runs on a stand-in, which tells the shape of its result.
     shape = batch.shape or (1,)
@@ -130,19 +135,21 @@ def framewise(
 
     step = max(SAMPLE_BUDGET // max(math.prod(shape) * length, 1), 1)
     parts: list = []
-    for index, pair in enumerate(zip(e.split(step), r.split(step), strict=True)):
+    for index, (e_frames, r_frames) in enumerate(zip(e.split(step), r.split(step), strict=True)):
         if exists is not None:  # Frames in the padding become silence, which no metric scores.
-            live = exists[index * step : (index + 1) * step].unsqueeze(-1)
-            pair = (torch.where(live, pair[0], 0), torch.where(live, pair[1], 0))
+            in_clip = exists[index * step : (index + 1) * step].unsqueeze(-1)
+            e_frames, r_frames = torch.where(in_clip, e_frames, 0), torch.where(in_clip, r_frames, 0)
         with TimeIsLast():
-            parts.append(metric(*pair, **options))
+            parts.append(metric(e_frames, r_frames, **options))
 
     def joined(values: list[Tensor]) -> Tensor:
+        """One output of all the calls, with the frames as its last axis."""
         if not isinstance(values[0], Tensor) or values[0].shape[1:] not in (shape, shape[:-1]) or not values[0].ndim:
             raise InputError("framewise needs a metric that returns a tensor with one value per item.")
         value = torch.cat(values)
         if exists is not None:
-            value = torch.where(exists if value.ndim == exists.ndim else exists.any(-1), value, math.nan)
+            pools_the_sources = value.ndim != exists.ndim
+            value = torch.where(exists.any(-1) if pools_the_sources else exists, value, math.nan)
         value = value[:count].movedim(0, -1)
         return value if batch.shape else value.reshape(count)
 

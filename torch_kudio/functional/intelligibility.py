@@ -51,7 +51,8 @@ def estoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Len
 
 def as_stoi_rate(sample_rate: int) -> int:
     """A sample rate that STOI can work at, checked."""
-    if (sample_rate := as_sample_rate(sample_rate)) < MIN_SAMPLE_RATE:
+    sample_rate = as_sample_rate(sample_rate)
+    if sample_rate < MIN_SAMPLE_RATE:
         raise InputError(f"sample_rate is {sample_rate}, and STOI needs at least {MIN_SAMPLE_RATE}. Give it in Hz.")
     return sample_rate
 
@@ -73,7 +74,7 @@ def _of_rows(batch: Batch, sample_rate: int, extended: bool) -> Scores:
         return judge(torch.zeros_like(witness), torch.ones_like(witness, dtype=torch.bool), witness)
 
     envelopes = _envelopes(batch, sample_rate)
-    means = segment_means(envelopes.estimate, envelopes.reference, envelopes.frames, not extended, extended)
+    means = segment_means(envelopes.estimate, envelopes.reference, envelopes.frames, stoi=not extended, estoi=extended)
     value = (means[1] if extended else means[0]) + envelopes.nan_if_failed
     skipped = envelopes.frames + envelopes.nan_if_failed <= SEGMENT
     return Scores(value.masked_fill(skipped, math.nan), skipped)

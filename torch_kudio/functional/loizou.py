@@ -26,8 +26,10 @@ _WIDTHS = (
 _BANDS = len(_CENTRES)
 _EPSILON = 2.0**-52
 _LOADING = 1e-12  # Keeps the predictor of a pure tone or of band-limited audio finite.
-# Frames at a time. On a CPU, spectra stay in cache, while the many small steps after them are shared by more frames.
-_CPU_SPECTRA, _CPU_BLOCK, _DEVICE_BLOCK = 128, 4096, 16384
+# How many frames are taken at a time.
+_CPU_SPECTRA = 128  # So few spectra stay in the cache.
+_CPU_BLOCK = 4096  # The many small steps after the spectra are shared by more frames.
+_DEVICE_BLOCK = 16384
 
 
 def frame_counts(lengths: Tensor, rate: int) -> Tensor:
@@ -38,7 +40,7 @@ def frame_counts(lengths: Tensor, rate: int) -> Tensor:
 
 def ssnr(estimate: Tensor, reference: Tensor, counts: Tensor, rate: int) -> Tensor:
     """Segmental SNR over the first `counts` frames of `(items, time)` signals, in float64. NaN without frames."""
-    (frames,) = _per_frame(lambda pair: _frame_snr(pair)[None], 1, estimate, reference, counts, rate)
+    (frames,) = _per_frame(lambda pair: _frame_snr(pair)[None], estimate, reference, counts, rate, outputs=1)
     return frames.nanmean(-1)
 
 
@@ -49,7 +51,7 @@ def ssnr_llr_wss(estimate: Tensor, reference: Tensor, counts: Tensor, rate: int)
         bands, lags = _bands_and_lags(pair, rate)
         return torch.stack([_frame_snr(pair), _log_likelihood_ratio(lags), _spectral_slope(bands)])
 
-    snr, llr, wss = _per_frame(measure, 3, estimate, reference, counts, rate)
+    snr, llr, wss = _per_frame(measure, estimate, reference, counts, rate, outputs=3)
     return snr.nanmean(-1), _mean_of_lowest(llr), _mean_of_lowest(wss)
 
 
@@ -58,12 +60,14 @@ def _frame_length(rate: int) -> int:
 
 
 def _per_frame(
-    measure: Callable[[Tensor], Tensor], values: int, estimate: Tensor, reference: Tensor, counts: Tensor, rate: int
+    measure: Callable[[Tensor], Tensor], estimate: Tensor, reference: Tensor, counts: Tensor, rate: int, outputs: int
 ) -> Tensor:
-    """`(values, items, frames)`, NaN past each count, from a measure of windowed `(2, frames, samples)` blocks."""
-    size, device = _frame_length(rate), estimate.device
-    present = within(counts, int(counts.max()) if len(counts) else 0)
-    result = torch.full((values, *present.shape), math.nan, dtype=torch.float64, device=device)
+    """Apply a measure to windowed `(2, frames, samples)` blocks. Gives `(outputs, items, frames)`, padded with NaN."""
+    size = _frame_length(rate)
+    device = estimate.device
+    most_frames = int(counts.max()) if len(counts) else 0
+    present = within(counts, most_frames)
+    result = torch.full((outputs, *present.shape), math.nan, dtype=torch.float64, device=device)
     window = torch.hann_window(size + 2, periodic=False, dtype=torch.float64, device=device)[1:-1]
     positions = present.nonzero()
     block = _CPU_BLOCK if estimate.is_cpu else _DEVICE_BLOCK
@@ -78,7 +82,7 @@ def _per_frame(
 
 
 def _frame_snr(pair: Tensor) -> Tensor:
-    """Overwrites the estimate's frames with the error."""
+    """Each frame's clipped SNR in dB. This overwrites the estimate's frames with the error."""
     pair[0] -= pair[1]
     noise, signal = torch.linalg.vector_norm(pair, dim=-1).square()
     return (10 * torch.log10(signal / (noise + _EPSILON) + _EPSILON)).clamp(-10, 35)
@@ -134,13 +138,14 @@ def _spectral_slope(bands: Tensor) -> Tensor:
     """Klatt's distance: squared differences of slope, weighted toward bands near a local and the global peak."""
     levels = 10 * torch.log10(bands.clamp(min=1e-10))
     slopes = levels.diff()
-    rising, index = slopes > 0, torch.arange(_BANDS - 1, device=bands.device)
+    rising = slopes > 0
+    index = torch.arange(_BANDS - 1, device=bands.device)
     next_fall = torch.where(rising, _BANDS - 1, index).flip(-1).cummin(-1).values.flip(-1)
     last_rise = torch.where(rising, index, -1).cummax(-1).values
     # On a rise Loizou's code stops one band short of the peak, and published scores include that.
     peaks = levels.gather(-1, torch.where(rising, next_fall - 1, last_rise + 1))
-    own = levels[..., :-1]
-    weights = (20 / (20 + levels.amax(-1, keepdim=True) - own) / (1 + peaks - own)).sum(0)
+    band_levels = levels[..., :-1]
+    weights = (20 / (20 + levels.amax(-1, keepdim=True) - band_levels) / (1 + peaks - band_levels)).sum(0)
     return (weights * (slopes[0] - slopes[1]).square()).sum(-1) / weights.sum(-1)
 
 

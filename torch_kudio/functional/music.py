@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int, within
 from ..errors import InputError, ItemWarning, warn
@@ -22,10 +23,11 @@ from ..scores import Scores, judge
 from .bss import MAX_UNKNOWNS
 from .frames import FrameEnergies, Grid, frame_energies
 
-_MEANINGLESS = (
+_UNDETERMINED = (
     "The references of {} leave BSS-eval's filters undetermined, as low-passed or panned float signals do. "
     "ISR, SIR and SAR then depend on rounding, by many dB; SDR does not."
 )
+_USDR_GUARD = 1e-7  # The Music Demixing challenge adds this to both energies.
 
 
 class BSSEvalV4(NamedTuple):
@@ -42,34 +44,41 @@ class Frames(NamedTuple):
 
     batch: Batch
     grid: Grid
-    energies: FrameEnergies  # As `(tracks, stems, ...)`.
+    energies: FrameEnergies  # Its items are (tracks, stems).
     kept: Tensor  # (tracks, frames)
 
     def sdr(self) -> Tensor:
-        """Each frame's SNR."""
-        return self.shown(share_in_decibels(self.energies.reference, self.energies.error), self.energies.witness)
+        """Each frame's SDR, which in BSS-eval v4 is its SNR."""
+        values = share_in_decibels(self.energies.reference, self.energies.error)
+        return self.with_nan_where_unscored(values, self.energies.witness)
 
-    def shown(self, values: Tensor, witness: Tensor) -> Tensor:
-        """Values with NaN for the frames that are dropped, and for the stems that are skipped or have failed."""
-        return torch.where(
-            self.kept.unsqueeze(1) & self.energies.audible.unsqueeze(-1), values + 0 * witness.unsqueeze(-1), math.nan
-        )
+    def with_nan_where_unscored(self, values: Tensor, witness: Tensor) -> Tensor:
+        """The values with NaN for the frames that are dropped, and for the stems that are skipped or have failed."""
+        nan_if_failed = 0 * witness.unsqueeze(-1)
+        return torch.where(self._counted(), values + nan_if_failed, math.nan)
 
     def each(self, values: Tensor) -> Scores:
         """The frames' values in the caller's shape, `(..., stems, frames)`. A frame that does not count is skipped."""
-        counts = self.kept.unsqueeze(1) & self.energies.audible.unsqueeze(-1)
-        return Scores(values, ~counts).shaped((*self.batch.shape[:-1], self.kept.shape[-1]), self.batch.dtype)
+        shape = (*self.batch.shape[:-1], self.kept.shape[-1])
+        return Scores(values, ~self._counted()).shaped(shape, self.batch.dtype)
 
     def median(self, values: Tensor) -> Scores:
-        """Of each stem's frames that count: of two middle values, their mean."""
-        count = self.kept.sum(-1).reshape(-1, 1, 1).expand(-1, values.shape[1], 1)
-        middle = values.sort(-1).values.gather(-1, torch.cat([(count - 1).clamp(min=0), count], -1) // 2).mean(-1)
-        return self._shaped(judge(middle, ~self.energies.audible | (count[..., 0] == 0), self.energies.witness))
+        """The median of each stem's frames that count. If there are two middle values, it is their mean."""
+        stems = values.shape[1]
+        count = self.kept.sum(-1).reshape(-1, 1, 1).expand(-1, stems, 1)
+        middle_two = torch.cat([(count - 1).clamp(min=0), count], -1) // 2
+        median = values.sort(-1).values.gather(-1, middle_two).mean(-1)  # The NaN of dropped frames sorts last.
+        unscorable = ~self.energies.audible | (count[..., 0] == 0)
+        return self._shaped(judge(median, unscorable, self.energies.witness))
 
     def dropped(self) -> Scores:
         """How many of each stem's frames do not count."""
         count = (self.energies.exists & ~self.kept.unsqueeze(1)).sum(-1)
         return self._shaped(judge(count.to(self.energies.witness.dtype), ~self.energies.audible, self.energies.witness))
+
+    def _counted(self) -> Tensor:
+        """A mask of `(tracks, stems, frames)` that is true for the kept frames of the stems that are not skipped."""
+        return self.kept.unsqueeze(1) & self.energies.audible.unsqueeze(-1)
 
     def _shaped(self, scores: Scores) -> Scores:
         return scores.shaped(self.batch.shape[:-1], self.batch.dtype)
@@ -123,8 +132,10 @@ def csdr(
 def usdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
     """The SDR of the Music Demixing challenge in dB, the SNR of a whole stem, as `(..., stems)`. It has a gradient."""
     batch = as_stems(estimate, reference, lengths)
-    ee, rr, error = (x.reshape(batch.shape).sum(-1) for x in energies(batch.estimate, batch.reference, batch.lengths))
-    return judge(decibels((rr + 1e-7) / (error + 1e-7)), rr == 0, ee + rr).shaped(batch.shape[:-1], batch.dtype)
+    channel_energies = energies(batch.estimate, batch.reference, batch.lengths)
+    ee, rr, error = (energy.reshape(batch.shape).sum(-1) for energy in channel_energies)
+    value = decibels((rr + _USDR_GUARD) / (error + _USDR_GUARD))
+    return judge(value, rr == 0, ee + rr).shaped(batch.shape[:-1], batch.dtype)
 
 
 def as_stems(estimate: Signal, reference: Signal, lengths: Lengths) -> Batch:
@@ -140,80 +151,114 @@ def as_stems(estimate: Signal, reference: Signal, lengths: Lengths) -> Batch:
 def framed(
     estimate: Signal, reference: Signal, sample_rate: int, lengths: Lengths, window: float, hop: float
 ) -> Frames:
-    """The frames of `window` seconds, `hop` apart."""
-    given, rate = as_stems(estimate, reference, lengths), as_sample_rate(sample_rate)
-    if not all(
-        isinstance(seconds, (int, float, numbers.Real)) and 1 <= seconds * rate < math.inf for seconds in (window, hop)
-    ):
-        raise InputError(f"window_seconds and hop_seconds must each hold a sample, not {window!r} and {hop!r}.")
+    """Cut the tracks into frames of `window` seconds that start `hop` seconds apart, and find those that count."""
+    given = as_stems(estimate, reference, lengths)
+    rate = as_sample_rate(sample_rate)
+    for seconds in (window, hop):
+        if not (isinstance(seconds, (int, float, numbers.Real)) and 1 <= seconds * rate < math.inf):
+            raise InputError(f"window_seconds and hop_seconds must each hold a sample, not {window!r} and {hop!r}.")
     batch = Batch(given.estimate.detach(), given.reference.detach(), given.lengths, given.shape)
-    grid, (stems, channels), time = (
-        Grid(int(window * rate), int(hop * rate), False),
-        batch.shape[-2:],
-        batch.estimate.shape[-1],
-    )
-    shape, count = (math.prod(batch.shape[:-2]), stems), max(grid.frames_in(time), 1)
-    longest = lengths_or_full(batch.estimate, batch.lengths).reshape(*shape, channels).amax((1, 2))
-    exists = within(torch.maximum(grid.frames_in(longest), longest.sign()), count)
+    grid = Grid(int(window * rate), int(hop * rate), partial=False)
+    tracks = math.prod(batch.shape[:-2])
+    stems, channels = batch.shape[-2:]
 
-    def of(signals: Batch, pooled: int) -> FrameEnergies:
-        whole = frame_energies(signals, Grid(grid.length, grid.hop, True)).pooled(pooled)
-        fields = (torch.nn.functional.pad(x, (0, count - x.shape[-1])).reshape(*shape, count) for x in whole[:3])
-        e, r, error = fields
-        return FrameEnergies(e, r, error, exists.unsqueeze(1).expand_as(e), *(x.reshape(shape) for x in whole[4:]))
+    # A track that is shorter than a frame has one frame, unless it is empty.
+    most_frames = max(grid.frames_in(batch.estimate.shape[-1]), 1)
+    track_lengths = lengths_or_full(batch.estimate, batch.lengths).reshape(tracks, stems, channels).amax((1, 2))
+    frame_counts = torch.maximum(grid.frames_in(track_lengths), track_lengths.sign())
+    exists = within(frame_counts, most_frames)
 
-    own = mixed = of(batch, channels)
-    if channels > 1:  # museval hears the sum of the channels, so it also drops a frame in which they cancel.
-        e, r = (
-            masked(x, batch.lengths).unflatten(0, (shape[0] * stems, channels)).sum(1)
-            for x in (batch.estimate, batch.reference)
-        )
-        mixed = of(Batch(e, r, None, shape), 1)
-    own = own._replace(audible=((own.reference != 0) & own.exists).any(-1))
-    e_gaps, r_gaps = (
-        (x == 0) & ((x != 0) & own.exists).any(-1, keepdim=True) for x in (mixed.estimate, mixed.reference)
-    )
-    silent = (e_gaps | r_gaps) & own.audible.unsqueeze(-1)
-    return Frames(batch, grid, own, exists & ~silent.any(1))
+    # museval looks for silence in the sum of the channels, so it also drops a frame in which they cancel.
+    stem_energies = _stem_energies(batch, grid, exists)
+    downmix_energies = _stem_energies(_downmixed(batch), grid, exists) if channels > 1 else stem_energies
+    gaps = _gaps(downmix_energies.estimate, exists) | _gaps(downmix_energies.reference, exists)
+    drops_the_frame = gaps & stem_energies.audible.unsqueeze(-1)
+    return Frames(batch, grid, stem_energies, kept=exists & ~drops_the_frame.any(1))
+
+
+def _stem_energies(batch: Batch, grid: Grid, exists: Tensor) -> FrameEnergies:
+    """The energies of `(tracks, stems, frames)`, with the channels pooled. `exists` is `(tracks, frames)`."""
+    tracks, frames = exists.shape
+    stems, channels = batch.shape[-2:]
+    # The partial frame is for the tracks that are shorter than a whole one.
+    pooled = frame_energies(batch, Grid(grid.length, grid.hop, partial=True)).pooled(channels)
+
+    def resized(energy: Tensor) -> Tensor:
+        return pad(energy, (0, frames - energy.shape[-1])).reshape(tracks, stems, frames)
+
+    estimate, reference, error = resized(pooled.estimate), resized(pooled.reference), resized(pooled.error)
+    exists = exists.unsqueeze(1).expand_as(estimate)
+    audible = ((reference != 0) & exists).any(-1)
+    return FrameEnergies(estimate, reference, error, exists, audible, pooled.witness.reshape(tracks, stems))
+
+
+def _downmixed(batch: Batch) -> Batch:
+    """The stems with their channels summed into one."""
+    stems_of_all_tracks = math.prod(batch.shape[:-1])
+    channels = batch.shape[-1]
+    e = masked(batch.estimate, batch.lengths).unflatten(0, (stems_of_all_tracks, channels)).sum(1)
+    r = masked(batch.reference, batch.lengths).unflatten(0, (stems_of_all_tracks, channels)).sum(1)
+    return Batch(e, r, lengths=None, shape=(*batch.shape[:-1], 1))
+
+
+def _gaps(energy: Tensor, exists: Tensor) -> Tensor:
+    """The silent frames of `(tracks, stems, frames)`, except in a stem that is silent throughout."""
+    ever_sounds = ((energy != 0) & exists.unsqueeze(1)).any(-1, keepdim=True)
+    return (energy == 0) & ever_sounds
 
 
 @shared
 def ratios(frames: Frames, filter_length: int) -> BSSEvalV4:
     """The four ratios of `(tracks, stems, frames)`."""
-    batch, own, (tracks, count) = frames.batch, frames.energies, frames.kept.shape
-    taps, (stems, channels), time = (
-        positive_int(filter_length, "filter_length"),
-        batch.shape[-2:],
-        batch.estimate.shape[-1],
-    )
+    batch = frames.batch
+    taps = positive_int(filter_length, "filter_length")
+    stems, channels = batch.shape[-2:]
     if stems * channels * taps > MAX_UNKNOWNS:
         raise InputError(
             f"stems x channels x filter_length is {stems} x {channels} x {taps}, and the limit is {MAX_UNKNOWNS}."
         )
-    device = batch.estimate.device if widest(batch.estimate) == torch.float64 else torch.device("cpu")
-    ee, rr, _ = (x.reshape(tracks, stems * channels) for x in energies(batch.estimate, batch.reference, batch.lengths))
-    parts, unstable = torch.zeros(tracks, 5, stems, count, dtype=torch.float64, device=device), []
-    for track in frames.kept.any(-1).nonzero().flatten().tolist():
-        rows = slice(track * stems * channels, (track + 1) * stems * channels)
-        lengths = lengths_or_full(batch.estimate, batch.lengths)[rows]
-        # A row that has failed stands as silence here, and makes NaN of what depends on it below.
-        e, r = (
-            images.Rows(x[rows], lengths * power[track].isfinite(), device)
-            for x, power in ((batch.estimate, ee), (batch.reference, rr))
-        )
-        filters = images.fit(e, r, stems, taps)
-        unstable += [track] * (not filters.determined)
-        kept = frames.kept[track].nonzero().flatten().tolist()
-        parts[track][..., kept] = images.energies(
-            e, r, filters, [frames.grid.hop * k for k in kept], min(frames.grid.length, time)
-        )
-    if unstable:
-        warn(ItemWarning(_MEANINGLESS, unstable, batch.shape[:-2]))
-    spatial, image, interference, explained, artifacts = parts.to(own.witness.dtype).to(own.witness.device).unbind(1)
-    with_all_references = own.witness + rr.sum(-1, keepdim=True)
+    e_energy, r_energy, _ = energies(batch.estimate, batch.reference, batch.lengths)
+    parts, undetermined = _decomposed(frames, taps, e_energy.isfinite(), r_energy.isfinite())
+    if undetermined:
+        warn(ItemWarning(_UNDETERMINED, undetermined, batch.shape[:-2]))
+
+    # NaN in one reference fails only that stem's SDR and ISR, but the SIR and SAR of its whole track.
+    stem_witness = frames.energies.witness
+    track_witness = stem_witness + r_energy.reshape(len(parts), stems * channels).sum(-1, keepdim=True)
+    spatial, image, interference, explained, artifacts = parts.to(stem_witness.dtype).to(stem_witness.device).unbind(1)
     return BSSEvalV4(
-        frames.sdr(),
-        frames.shown(share_in_decibels(own.reference, spatial), own.witness),
-        frames.shown(share_in_decibels(image, interference), with_all_references),
-        frames.shown(share_in_decibels(explained, artifacts), with_all_references),
+        sdr=frames.sdr(),
+        isr=frames.with_nan_where_unscored(share_in_decibels(frames.energies.reference, spatial), stem_witness),
+        sir=frames.with_nan_where_unscored(share_in_decibels(image, interference), track_witness),
+        sar=frames.with_nan_where_unscored(share_in_decibels(explained, artifacts), track_witness),
     )
+
+
+def _decomposed(frames: Frames, taps: int, e_finite: Tensor, r_finite: Tensor) -> tuple[Tensor, list[int]]:
+    """Fit each track's filters, and split the estimates of its kept frames by them. A row with NaN counts as silent.
+
+    Gives the five energies of `images.energies` as `(tracks, 5, stems, frames)`, and the tracks whose filters are
+    undetermined.
+    """
+    batch = frames.batch
+    tracks, frame_count = frames.kept.shape
+    stems, channels = batch.shape[-2:]
+    frame_length = min(frames.grid.length, batch.estimate.shape[-1])
+    lengths = lengths_or_full(batch.estimate, batch.lengths)
+    e_lengths, r_lengths = lengths * e_finite, lengths * r_finite
+    device = batch.estimate.device if widest(batch.estimate) == torch.float64 else torch.device("cpu")
+
+    parts = torch.zeros(tracks, 5, stems, frame_count, dtype=torch.float64, device=device)
+    undetermined = []
+    tracks_with_frames = frames.kept.any(-1).nonzero().flatten().tolist()
+    for track in tracks_with_frames:
+        rows = slice(track * stems * channels, (track + 1) * stems * channels)
+        e = images.Rows(batch.estimate[rows], e_lengths[rows], device)
+        r = images.Rows(batch.reference[rows], r_lengths[rows], device)
+        filters = images.fit(e, r, stems, taps)
+        if not filters.determined:
+            undetermined.append(track)
+        kept_frames = frames.kept[track].nonzero().flatten().tolist()
+        starts = [frames.grid.hop * frame for frame in kept_frames]
+        parts[track][..., kept_frames] = images.energies(e, r, filters, starts, frame_length)
+    return parts, undetermined

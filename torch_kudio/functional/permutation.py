@@ -73,34 +73,36 @@ class Mixtures:
 
     @property
     def channels(self) -> int:
-        return math.prod(self.shape[len(self.shape) + self.axis + 2 :])
+        """How many consecutive mixtures are the channels of one, and so get one match."""
+        _, channel_axes = _split_at_sources(self.shape, self.axis)
+        return math.prod(channel_axes)
 
     def unflattened(self) -> tuple[Tensor, Tensor, Tensor | None]:
         """The signals as `(mixtures, sources, time)`, and the lengths."""
-        count, time = math.prod(self.shape), self.r.shape[1]
-        each = None if self.lengths is None else self.lengths.reshape(count, self.references)
-        return self.e.reshape(count, self.estimates, time), self.r.reshape(count, self.references, time), each
+        count = math.prod(self.shape)
+        time = self.r.shape[1]
+        lengths = None if self.lengths is None else self.lengths.reshape(count, self.references)
+        return self.e.reshape(count, self.estimates, time), self.r.reshape(count, self.references, time), lengths
 
     def chosen(self, match: Match) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The same, of the matched pairs. A NaN in an estimate that was left over fails its mixture too."""
-        sources, targets, each = self.unflattened()
-        poison = torch.ones_like(match.failed, dtype=self.e.dtype).masked_fill(match.failed, math.nan)[:, None, None]
-        return masked(reorder(sources, match.permutation), each) * poison, targets, each
+        """Like `unflattened`, with the estimates matched. NaN in an estimate that is left over fails its mixture."""
+        e, r, lengths = self.unflattened()
+        nan_if_failed = torch.ones_like(match.failed, dtype=self.e.dtype).masked_fill(match.failed, math.nan)
+        return masked(reorder(e, match.permutation), lengths) * nan_if_failed[:, None, None], r, lengths
 
     def shaped(self, scores: Scores, pooled: bool) -> Scores:
         """The scores of the pairs, or of the mixtures if `pooled`, in the caller's shape."""
-        value, skipped = scores.shaped(
-            self.shape if pooled else (*self.shape, self.references), result_dtype(self.e, self.r)
-        )
+        shape = self.shape if pooled else (*self.shape, self.references)
+        value, skipped = scores.shaped(shape, result_dtype(self.e, self.r))
         if pooled or self.axis == -2:
             return Scores(value, skipped)
         return Scores(value.movedim(-1, self.axis + 1), skipped.movedim(-1, self.axis + 1))
 
     def without_channels(self, field: Tensor) -> Tensor:
         """A field of a `Match`, once for all channels, in the caller's shape."""
-        return field[:: max(self.channels, 1)].reshape(
-            (*self.shape[: len(self.shape) + self.axis + 2], *field.shape[1:])
-        )
+        batch_axes, _ = _split_at_sources(self.shape, self.axis)
+        of_first_channels = field[:: max(self.channels, 1)]
+        return of_first_channels.reshape((*batch_axes, *field.shape[1:]))
 
 
 def pit(
@@ -143,7 +145,8 @@ def reorder(estimate: Signal, permutation: Tensor | np.ndarray | Sequence[Any], 
     if not isinstance(estimate, Tensor):
         estimate = shared_tensor(estimate) if isinstance(estimate, np.ndarray) else torch.as_tensor(estimate)
         estimate = estimate.to(permutation.device)
-    if (axis := as_source_axis(source_axis, estimate.ndim)) != -2:
+    axis = as_source_axis(source_axis, estimate.ndim)
+    if axis != -2:  # The channels move with their source, as if they were more of its time.
         ordered = reorder(estimate.flatten(axis + 1), permutation)
         return ordered.reshape(*ordered.shape[:-1], *estimate.shape[axis + 1 :])
     if (
@@ -156,10 +159,13 @@ def reorder(estimate: Signal, permutation: Tensor | np.ndarray | Sequence[Any], 
             "pass (..., sources, time) and the (..., references) that pit returned."
         )
     shape = torch.broadcast_shapes(estimate.shape[:-2], permutation.shape[:-1])
-    mixtures, (estimates, time), references = math.prod(shape), estimate.shape[-2:], permutation.shape[-1]
+    mixtures = math.prod(shape)
+    estimates, time = estimate.shape[-2:]
+    references = permutation.shape[-1]
     rows = estimate.expand(*shape, -1, -1).reshape(mixtures, estimates, time)
     chosen = permutation.long().expand(*shape, -1).reshape(mixtures, references)
-    return rows[torch.arange(mixtures, device=rows.device).unsqueeze(-1), chosen].reshape(*shape, references, time)
+    each_mixture = torch.arange(mixtures, device=rows.device).unsqueeze(-1)
+    return rows[each_mixture, chosen].reshape(*shape, references, time)
 
 
 def criterion_of(metric: Callable[..., Tensor], maximize: bool | None, options: dict[str, Any]) -> Criterion:
@@ -205,82 +211,111 @@ def leading_shapes(e: Tensor, r: Tensor, axis: int) -> tuple[tuple[int, ...], tu
             f"{shapes_of(e, r)} must be (..., sources, time), with at least as many estimates as references "
             f"and at most {MAX_SOURCES}."
         )
-    shape = broadcast_axes(e, r, 2) if axis == -2 else broadcast_axes(e.movedim(axis, -2), r.movedim(axis, -2), 2)
-    before, after = shape[: len(shape) + axis + 2], shape[len(shape) + axis + 2 :]
-    return (*before, e.shape[axis], *after), (*before, r.shape[axis], *after)
+    if axis != -2:
+        e, r = e.movedim(axis, -2), r.movedim(axis, -2)
+    batch_axes, channel_axes = _split_at_sources(broadcast_axes(e, r, trailing=2), axis)
+    return (*batch_axes, e.shape[-2], *channel_axes), (*batch_axes, r.shape[-2], *channel_axes)
+
+
+def _split_at_sources(shape: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Split the axes other than sources and time into those before the sources, and the channels after them."""
+    place = len(shape) + axis + 2  # `axis` counts from the end of a shape that has those two axes too.
+    return shape[:place], shape[place:]
 
 
 def arranged(estimate: Signal, reference: Signal, lengths: Lengths, source_axis: int) -> Mixtures:
     """Check signals with sources, and lay them out for the matching."""
     e, r = as_signals(estimate, reference)
     axis = as_source_axis(source_axis, e.ndim)
-    shape = leading_shapes(e, r, axis)[1]
-    rows = as_lengths(lengths, shape, max(e.shape[-1], r.shape[-1]), e.device)
+    _, reference_shape = leading_shapes(e, r, axis)
+    row_lengths = as_lengths(lengths, reference_shape, max(e.shape[-1], r.shape[-1]), e.device)
     e, r = cut_to_shorter(e, r)
     if axis != -2:
         e, r = e.movedim(axis, -2), r.movedim(axis, -2)
-        rows = None if rows is None else rows.reshape(shape).movedim(axis + 1, -1).flatten()
-    shape, estimates, references = broadcast_axes(e, r, 2), e.shape[-2], r.shape[-2]
+        if row_lengths is not None:
+            row_lengths = row_lengths.reshape(reference_shape).movedim(axis + 1, -1).flatten()
+    shape = broadcast_axes(e, r, trailing=2)
+    estimates, references = e.shape[-2], r.shape[-2]
     e, r = as_rows(e, (*shape, estimates)), as_rows(r, (*shape, references))
-    return Mixtures(e, r, rows, shape, estimates, references, axis)
+    return Mixtures(e, r, row_lengths, shape, estimates, references, axis)
 
 
-def best_order(criterion: Criterion, m: Mixtures) -> Match:
+def best_order(criterion: Criterion, mixtures: Mixtures) -> Match:
     """The best estimate for each reference, without gradients. Under a pooled criterion it is that of least error."""
     spec = Ratio("error") if criterion.pooled else criterion.ratio
     if spec is None:
-        return _by_pairs(criterion, m)[0]
+        match, _ = _by_pairs(criterion, mixtures)
+        return match
     sign = -spec.sign if criterion.maximize and not criterion.pooled else spec.sign
-    cost = Ratio(spec.kind, spec.zero_mean, 1, sign, spec.max_db)
-    return _cheapest(*pair_costs(m.e, m.r, m.lengths, cost, m.estimates, m.references), m)
+    cost = Ratio(spec.kind, spec.zero_mean, sign=sign, max_db=spec.max_db)
+    costs, sums = pair_costs(mixtures.e, mixtures.r, mixtures.lengths, cost, mixtures.estimates, mixtures.references)
+    return _cheapest(costs, mixtures, sums)
 
 
-def best_scores(criterion: Criterion, m: Mixtures) -> tuple[Scores, Tensor]:
+def best_scores(criterion: Criterion, mixtures: Mixtures) -> tuple[Scores, Tensor]:
     """The matched scores and the permutation. A fused ratio with a reduction gives the reduced loss as the value."""
     spec = criterion.ratio
     if spec is not None and not criterion.pooled:
-        match = best_order(criterion, m)
-        scores = ratio(m.e, m.r, m.lengths, spec, match)
-        return scores if spec.reduction in ("mean", "sum") else m.shaped(scores, False), match.permutation
-    if criterion.pooled or (torch.is_grad_enabled() and (m.e.requires_grad or m.r.requires_grad)):
-        match = best_order(criterion, m)  # Only the chosen pairs are scored with gradients.
-        return m.shaped(criterion.measure(*m.chosen(match)), criterion.pooled), match.permutation
-    match, pairs = _by_pairs(criterion, m)
-    value, skipped = (field.gather(-1, match.permutation.unsqueeze(-1)).squeeze(-1) for field in pairs)
+        match = best_order(criterion, mixtures)
+        scores = ratio(mixtures.e, mixtures.r, mixtures.lengths, spec, match)
+        if spec.reduction not in ("mean", "sum"):
+            scores = mixtures.shaped(scores, pooled=False)
+        return scores, match.permutation
+
+    needs_gradients = torch.is_grad_enabled() and (mixtures.e.requires_grad or mixtures.r.requires_grad)
+    if criterion.pooled or needs_gradients:  # The chosen pairs are scored again, and only they get gradients.
+        match = best_order(criterion, mixtures)
+        scores = criterion.measure(*mixtures.chosen(match))
+        return mixtures.shaped(scores, criterion.pooled), match.permutation
+
+    match, pairs = _by_pairs(criterion, mixtures)
+    chosen = match.permutation.unsqueeze(-1)
     failed = match.failed.unsqueeze(-1)
-    return m.shaped(Scores(value.masked_fill(failed, math.nan), skipped & ~failed), False), match.permutation
+    value = pairs.value.gather(-1, chosen).squeeze(-1).masked_fill(failed, math.nan)
+    skipped = pairs.skipped.gather(-1, chosen).squeeze(-1) & ~failed
+    return mixtures.shaped(Scores(value, skipped), pooled=False), match.permutation
 
 
-def least_loss(spec: Ratio, m: Mixtures) -> Tensor:
+def least_loss(spec: Ratio, mixtures: Mixtures) -> Tensor:
     """A fused ratio's mean or sum in the best order."""
-    options = (spec, m.estimates, m.references, m.channels)
-    batch = Batch(m.e, m.r, m.lengths, ())
+    options = (spec, mixtures.estimates, mixtures.references, mixtures.channels)
+    batch = Batch(mixtures.e, mixtures.r, mixtures.lengths, shape=())
     return opaque(_least_loss, "functional.permutation:_least_loss", batch, *options, light=1).value.reshape(())
 
 
 def _least_loss(batch: Batch, spec: tuple, estimates: int, references: int, channels: int) -> Scores:
+    """`least_loss` in the form that `opaque` takes. Its one value is the reduced loss."""
     shape = (batch.reference.shape[0] // (references * max(channels, 1)), channels)
-    m = Mixtures(batch.estimate, batch.reference, batch.lengths, shape, estimates, references, -3)
-    return best_scores(Criterion(_own_scores, False, Ratio(*spec)), m)[0]  # type: ignore[arg-type]
+    mixtures = Mixtures(batch.estimate, batch.reference, batch.lengths, shape, estimates, references, axis=-3)
+    # The measure of a criterion with a fused ratio is never called.
+    criterion = Criterion(_own_scores, maximize=False, ratio=Ratio(*spec))  # type: ignore[arg-type]
+    scores, _ = best_scores(criterion, mixtures)
+    return scores
 
 
-def _by_pairs(criterion: Criterion, m: Mixtures) -> tuple[Match, Scores]:
+def _by_pairs(criterion: Criterion, mixtures: Mixtures) -> tuple[Match, Scores]:
     """The best match, and the scores of all pairs as `(mixtures, references, estimates)`."""
-    sources, targets, each = m.unflattened()
+    e, r, lengths = mixtures.unflattened()
+    by_reference = []
     with torch.no_grad():
-        pairs = [
-            criterion.measure(sources, targets[:, j : j + 1].expand_as(sources), None if each is None else each[:, j])
-            for j in range(m.references)
-        ]
-    value, skipped = (torch.stack([pair[field] for pair in pairs], 1) for field in (0, 1))
-    return _cheapest(_costs(criterion, value, skipped), None, m), Scores(value, skipped)
+        for index in range(mixtures.references):
+            reference = r[:, index : index + 1].expand_as(e)
+            reference_lengths = None if lengths is None else lengths[:, index]
+            by_reference.append(criterion.measure(e, reference, reference_lengths))
+    value = torch.stack([scores.value for scores in by_reference], 1)
+    skipped = torch.stack([scores.skipped for scores in by_reference], 1)
+    return _cheapest(_costs(criterion, value, skipped), mixtures), Scores(value, skipped)
 
 
-def _cheapest(costs: Tensor, sums: Tensor | None, m: Mixtures) -> Match:
-    if m.channels <= 1:
-        return Match(*assign(costs), m.estimates, sums)
-    order, failed = assign(costs.unflatten(0, (-1, m.channels)).sum(1))
-    return Match(order.repeat_interleave(m.channels, 0), failed.repeat_interleave(m.channels), m.estimates, sums)
+def _cheapest(costs: Tensor, mixtures: Mixtures, sums: Tensor | None = None) -> Match:
+    """The match of least cost. The channels of a mixture add up their costs, and all get the same match."""
+    channels = mixtures.channels
+    if channels <= 1:
+        order, failed = assign(costs)
+    else:
+        order, failed = assign(costs.unflatten(0, (-1, channels)).sum(1))
+        order, failed = order.repeat_interleave(channels, 0), failed.repeat_interleave(channels)
+    return Match(order, failed, mixtures.estimates, sums)
 
 
 def _costs(criterion: Criterion, value: Tensor, skipped: Tensor) -> Tensor:
@@ -292,11 +327,13 @@ def _costs(criterion: Criterion, value: Tensor, skipped: Tensor) -> Tensor:
     cost = cost.masked_fill(skipped, -math.inf if criterion.unscored_is_best else math.inf)
     cost = cost.masked_fill(skipped.all(-1, keepdim=True), 0)
     # Infinity has to outweigh the other pairs, yet not round them away in a sum.
-    bound = 2 * cost.nan_to_num(0, 0, 0).abs().amax(-1, keepdim=True).sum(-2, keepdim=True) + 1
+    finite_cost = cost.nan_to_num(nan=0, posinf=0, neginf=0)
+    bound = 2 * finite_cost.abs().amax(-1, keepdim=True).sum(-2, keepdim=True) + 1
     return cost.clamp(-bound, bound)
 
 
 def _own_scores(
     function: Callable[..., Tensor], options: dict[str, Any], e: Tensor, r: Tensor, lengths: Tensor | None
 ) -> Scores:
+    """The `Scores` of one of the package's metrics. Pickled losses refer to this function by its name."""
     return scores_of(function, e, r, lengths=lengths, **options)

@@ -68,19 +68,25 @@ def segmental_snr(
     A frame that is silent on both sides gives 0 dB; `skip_silence` leaves out frames whose reference is zero.
     """
     batch = as_batch(estimate, reference, lengths)
-    options, rows = (grid_for(frame_length, hop_length), bool(skip_silence)), batch.estimate.shape[0]
-    return opaque(_segmental, "functional.ratios:_segmental", batch, *options, light=rows).shaped(
-        batch.shape, batch.dtype
-    )
+    grid = grid_for(frame_length, hop_length)
+    rows = batch.estimate.shape[0]
+    scores = opaque(_segmental, "functional.ratios:_segmental", batch, grid, bool(skip_silence), light=rows)
+    return scores.shaped(batch.shape, batch.dtype)
 
 
 def fused_form(function: object, options: dict[str, Any]) -> Ratio | None:
-    """One of these metrics as a whole-item ratio, which lets PIT get all pairs from one pass."""
-    for own, spec in ((snr, Ratio("snr")), (si_sdr, Ratio("si_sdr", True)), (sdi, Ratio("sdi"))):
-        if function is own and not options:
-            return spec
-        if function is own and own is not sdi and list(options) == ["zero_mean"]:  # Others are left to it to refuse.
-            return Ratio(spec.kind, options["zero_mean"])
+    """One of these metrics as a whole-item ratio, which lets PIT get all pairs from one pass.
+
+    It is None for any other function, and for options that the metric does not take, which it then refuses itself.
+    """
+    if function is sdi and not options:
+        return Ratio("sdi")
+    if options and list(options) != ["zero_mean"]:
+        return None
+    if function is snr:
+        return Ratio("snr", zero_mean=options.get("zero_mean", False))
+    if function is si_sdr:
+        return Ratio("si_sdr", zero_mean=options.get("zero_mean", True))
     return None
 
 
@@ -90,6 +96,7 @@ def ratio_of(batch: Batch, spec: Ratio) -> Scores:
     count = 1 if reduced else batch.reference.shape[0] // spec.pool
     scores = opaque(_ratio, "functional.ratios:_ratio", batch, *spec, light=count)
     if reduced:
+        # The compiled operator gives even a reduced loss an axis.
         return Scores(scores.value[0], scores.skipped) if scores.value.ndim else scores
     return scores.shaped(batch.shape, scores.value.dtype)
 
@@ -99,7 +106,7 @@ def pooled_ratio_of(batch: Batch, spec: Ratio) -> Scores:
     if not batch.shape or not batch.shape[-1]:
         e, r = (x.reshape(*batch.shape, x.shape[-1]) for x in (batch.estimate, batch.reference))
         raise InputError(f"{shapes_of(e, r)} have no sources to pool: pass (..., sources, time).")
-    pooled = Ratio(spec.kind, False, batch.shape[-1], spec.sign, spec.max_db, spec.reduction)
+    pooled = Ratio(spec.kind, pool=batch.shape[-1], sign=spec.sign, max_db=spec.max_db, reduction=spec.reduction)
     return ratio_of(Batch(batch.estimate, batch.reference, batch.lengths, batch.shape[:-1]), pooled)
 
 
@@ -110,4 +117,5 @@ def _ratio(batch: Batch, *spec: Any) -> Scores:
 def _segmental(batch: Batch, grid: tuple, skip_silence: bool) -> Scores:
     frames = frame_energies(batch, Grid(*grid))
     per_frame = decibels((frames.reference + GUARD) / (frames.error + GUARD)).clamp(-10, 35)
-    return frames.mean(per_frame, frames.reference > 0 if skip_silence else frames.audible.unsqueeze(-1))
+    counted = frames.reference > 0 if skip_silence else frames.audible.unsqueeze(-1)
+    return frames.mean(per_frame, counted)

@@ -50,10 +50,12 @@ def pes(
     >>> pes(torch.tensor([1.0, 1.0, 0.1, 0.0]), torch.tensor([1.0, 1.0, 0.0, 0.0]), frame_length=2).round(decimals=2)
     tensor(-20.)
     """
-    batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length, partial_frame)
+    batch = as_batch(estimate, reference, lengths)
+    grid = grid_for(frame_length, hop_length, partial_frame)
     if pool_channels:
-        return _pes(batch, grid, silence_db, True).shaped(batch.shape[:-1], batch.dtype)
-    level, rows = None if silence_db is None else as_level(silence_db, "silence_db"), batch.estimate.shape[0]
+        return _pes(batch, grid, silence_db, pool_channels=True).shaped(batch.shape[:-1], batch.dtype)
+    level = None if silence_db is None else as_level(silence_db, "silence_db")
+    rows = batch.estimate.shape[0]
     return opaque(_pes, "functional.silence:_pes", batch, grid, level, light=rows).shaped(batch.shape, batch.dtype)
 
 
@@ -74,7 +76,8 @@ def eps(
 
     `include_silent_reference=False`, the paper's setting, leaves out frames that are silent on both sides.
     """
-    batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length, partial_frame)
+    batch = as_batch(estimate, reference, lengths)
+    grid = grid_for(frame_length, hop_length, partial_frame)
     frames, _, silent_estimate = _silences(batch, grid, silence_db, include_silent_reference, pool_channels)
     shape = batch.shape[:-1] if pool_channels else batch.shape
     return frames.mean(_level(frames.reference), silent_estimate).shaped(shape, batch.dtype)
@@ -92,7 +95,8 @@ def silent_frames(
     lengths: Lengths = None,
 ) -> SilentFrames:
     """PES and EPS frame by frame. No frame applies in the padding, or in an item that holds NaN or inf."""
-    batch, grid = as_batch(estimate, reference, lengths), grid_for(frame_length, hop_length, partial_frame)
+    batch = as_batch(estimate, reference, lengths)
+    grid = grid_for(frame_length, hop_length, partial_frame)
     frames, silent_reference, silent_estimate = _silences(batch, grid, silence_db, include_silent_reference)
     usable = frames.exists & frames.witness.isfinite().unsqueeze(-1)
     silent_reference, silent_estimate = silent_reference & usable, silent_estimate & usable
@@ -110,8 +114,9 @@ def smooth_eps(batch: Batch, grid: Grid, silence_db: float) -> Scores:
 
     The mean is over the frames where the reference is not silent, so rightly silent ones are left alone.
     """
-    options, rows = (grid, as_level(silence_db, "silence_db")), batch.estimate.shape[0]
-    return opaque(_gated, "functional.silence:_gated", batch, *options, light=rows).shaped(batch.shape, batch.dtype)
+    level = as_level(silence_db, "silence_db")
+    rows = batch.estimate.shape[0]
+    return opaque(_gated, "functional.silence:_gated", batch, grid, level, light=rows).shaped(batch.shape, batch.dtype)
 
 
 def as_level(value: float, name: str) -> float:
@@ -121,8 +126,8 @@ def as_level(value: float, name: str) -> float:
     return float(value)
 
 
-def _pes(batch: Batch, grid: tuple, silence_db: float | None, pool: bool = False) -> Scores:
-    frames, silent_reference, _ = _silences(batch, Grid(*grid), silence_db, True, pool)
+def _pes(batch: Batch, grid: tuple, silence_db: float | None, pool_channels: bool = False) -> Scores:
+    frames, silent_reference, _ = _silences(batch, Grid(*grid), silence_db, pool_channels=pool_channels)
     return frames.mean(_level(frames.estimate), silent_reference)
 
 
@@ -146,15 +151,22 @@ def _samples(batch: Batch, grid: Grid, frames: FrameEnergies) -> Tensor:
 
 
 def _silences(
-    batch: Batch, grid: Grid, silence_db: float | None, include_silent_reference: bool, pool: bool = False
+    batch: Batch,
+    grid: Grid,
+    silence_db: float | None,
+    include_silent_reference: bool = True,
+    pool_channels: bool = False,
 ) -> tuple[FrameEnergies, Tensor, Tensor]:
-    """The frames, those that count in PES and those that count in EPS."""
-    rows, channels = frame_energies(batch, grid), max(batch.shape[-1], 1) if pool and batch.shape else 1
+    """The frames' energies, a mask of the frames that count in PES, and one of those that count in EPS."""
+    rows = frame_energies(batch, grid)
+    channels = max(batch.shape[-1], 1) if pool_channels and batch.shape else 1
     frames = rows.pooled(channels)
     if silence_db is None:
-        reference, estimate = frames.reference == 0, frames.estimate == 0
+        silent_reference, silent_estimate = frames.reference == 0, frames.estimate == 0
     else:
         samples = _samples(batch, grid, rows).unflatten(0, (len(frames.exists), channels)).sum(1)
         floor = samples * 10 ** (as_level(silence_db, "silence_db") / 10)
-        reference, estimate = frames.reference < floor, frames.estimate < floor
-    return frames, reference, estimate if include_silent_reference else estimate & ~reference
+        silent_reference, silent_estimate = frames.reference < floor, frames.estimate < floor
+    if not include_silent_reference:
+        silent_estimate = silent_estimate & ~silent_reference
+    return frames, silent_reference, silent_estimate

@@ -25,13 +25,15 @@ from ..scores import Scores, judge
 
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
 MAX_FFT = 2**17
+_MAX_BANDS = 4096
+_LSD_FRAME_MS, _LSD_HOP_MS = 32, 16
 
 
 class Distance(NamedTuple):
     """A spectral distance with its options checked. It adds up the weighted means of each spectrum's four sums."""
 
     spectra: tuple[Spectra, ...]
-    weights: tuple[float, float, float, float]
+    weights: tuple[float, float, float, float]  # One for each of the sums that `Spectra` lists.
     convergence: float = 0.0  # The weight of the root of the first sum over the second.
     rescale: bool = False
 
@@ -41,7 +43,7 @@ class Distance(NamedTuple):
         return max([spec.n_fft for spec in self.spectra]) // 2 + 1
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
-        """Of `(..., time)` signals."""
+        """The distance of each item of `(..., time)` signals."""
         batch = as_batch(estimate, reference, lengths)
         options = (self.spectra, self.weights, self.convergence, self.rescale)
         return opaque(_distance, "functional.spectral:_distance", batch, *options).shaped(batch.shape, batch.dtype)
@@ -146,8 +148,8 @@ def lsd(
 
 def multi_resolution(resolutions: Sequence[Sequence[int]], convergence: float, log: float, linear: float) -> Distance:
     """The options of `mrstft`."""
-    triples = [_listed(entry, "Each of the resolutions", 3) for entry in _listed(resolutions, "resolutions")]
-    spectra = tuple(_checked(Spectra("magnitudes", n_fft, hop, window, 1e-8)) for n_fft, hop, window in triples)
+    triples = [_listed(entry, "Each of the resolutions", count=3) for entry in _listed(resolutions, "resolutions")]
+    spectra = tuple(_checked(Spectra("magnitudes", n_fft, hop, window, floor=1e-8)) for n_fft, hop, window in triples)
     given = {"convergence_weight": convergence, "log_weight": log, "linear_weight": linear}
     convergence, log, linear = (weight / len(spectra) for weight in _weights(given))
     return Distance(spectra, (0.0, 0.0, log, linear), convergence)
@@ -158,13 +160,20 @@ def multi_scale(
 ) -> Distance:
     """The options of `stft_distance` or, given the bands and the sample rate, of `mel_distance`."""
     sizes = [positive_int(size, "A window", MAX_FFT) for size in _listed(windows, "windows")]
-    bands, rate = [0] * len(sizes), 0
+    band_counts = [0] * len(sizes)  # With 0 bands, the bins are compared as they are.
+    rate = 0
     if mel is not None:
-        bands = [positive_int(count, "A number of bands", 4096) for count in _listed(mel[0], "bands", len(sizes))]
-        rate = as_sample_rate(mel[1])
-    spectra = [Spectra("magnitudes", n, max(n // 4, 1), n, 0.0, 1e-5, bands[i], rate) for i, n in enumerate(sizes)]
+        bands, sample_rate = mel
+        given_counts = _listed(bands, "bands", count=len(sizes))
+        band_counts = [positive_int(count, "A number of bands", _MAX_BANDS) for count in given_counts]
+        rate = as_sample_rate(sample_rate)
     power, linear = _weights({"power": power, "linear_weight": linear})
-    return Distance(tuple(_checked(spec) for spec in spectra), (0.0, 0.0, power / math.log(10), linear))
+    spectra = []
+    for size, count in zip(sizes, band_counts, strict=True):
+        hop = max(size // 4, 1)
+        spec = Spectra("magnitudes", size, hop, window=size, floor=0.0, knee=1e-5, bands=count, sample_rate=rate)
+        spectra.append(_checked(spec))
+    return Distance(tuple(spectra), (0.0, 0.0, power / math.log(10), linear))
 
 
 def compressed(n_fft: int, hop: int, power: float, share: float) -> Distance:
@@ -172,7 +181,8 @@ def compressed(n_fft: int, hop: int, power: float, share: float) -> Distance:
     power, share = _weights({"power": power, "complex_weight": share})
     if not (0 < power <= 2 and share <= 1):
         raise InputError(f"power must be above 0 and at most 2, and complex_weight at most 1, not {power} and {share}.")
-    return Distance((_checked(Spectra("compressed", n_fft, hop, n_fft, 1e-9, power)),), (1 - share, share, 0.0, 0.0))
+    spec = _checked(Spectra("compressed", n_fft, hop, window=n_fft, floor=1e-9, knee=power))
+    return Distance((spec,), (1 - share, share, 0.0, 0.0))
 
 
 def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, log10: bool, floor: float) -> Distance:
@@ -181,22 +191,25 @@ def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, l
         raise InputError(f"floor must be a number from 1e-15 to 1, not {floor!r}.")
     rate = as_sample_rate(rate)
     if hop is None:
-        hop = rate * 16 // 1000 if n_fft is None else positive_int(n_fft, "n_fft") // 2
-    n_fft = rate * 32 // 1000 if n_fft is None else n_fft
-    spec = _checked(Spectra("lsd", n_fft, hop, n_fft, float(floor)))
+        hop = rate * _LSD_HOP_MS // 1000 if n_fft is None else positive_int(n_fft, "n_fft") // 2
+    if n_fft is None:
+        n_fft = rate * _LSD_FRAME_MS // 1000
+    spec = _checked(Spectra("lsd", n_fft, hop, window=n_fft, floor=float(floor)))
     weight = (spec.n_fft // 2 + 1) ** 0.5 / (math.log(10) if log10 else 1)
     return Distance((spec,), (weight, 0.0, 0.0, 0.0), rescale=bool(rescale))
 
 
 def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
     """The multiple of each estimate that is nearest to its reference, at the widest precision."""
-    ee, rr, dd = energies(e, r, lengths)
-    return masked(e, lengths) * ((ee + rr - dd) / 2 / (ee + 1e-8)).unsqueeze(-1)
+    ee, rr, error = energies(e, r, lengths)
+    er = (ee + rr - error) / 2
+    return masked(e, lengths) * (er / (ee + 1e-8)).unsqueeze(-1)
 
 
 def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
     distance = Distance(tuple(Spectra(*spec) for spec in spectra), *options)
-    e, r, is_lsd = batch.estimate.to(batch.dtype), batch.reference.to(batch.dtype), distance.spectra[0].kind == "lsd"
+    is_lsd = distance.spectra[0].kind == "lsd"
+    e, r = batch.estimate.to(batch.dtype), batch.reference.to(batch.dtype)
     given_lengths = batch.lengths
     if is_lsd and widest(e) != torch.float64:  # LSD needs float64, so it moves to the CPU, as SDR and MCD do.
         e, r = e.cpu().double(), r.cpu().double()
@@ -204,16 +217,20 @@ def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
     ee, rr, _ = energies(e, r, given_lengths)
     lengths = lengths_or_full(e, given_lengths)
     unscorable = (lengths < distance.least_samples) | ((rr == 0) & is_lsd)
-    lengths, value = lengths.masked_fill(unscorable, 0), torch.zeros_like(ee)
+    lengths = lengths.masked_fill(unscorable, 0)
     if is_lsd:  # Its floor lies far below the rounding of a float32 transform.
         e = rescaled(e, r, given_lengths) if distance.rescale else e.double()
         r = r.double()
-    for spec in distance.spectra if e.shape[0] and e.shape[1] >= distance.least_samples else ():
-        sums = spectral_sums(e, r, lengths, spec).unbind(-1)
-        count = frame_counts(lengths, spec).clamp(min=1) * (spec.bands or spec.n_fft // 2 + 1)
-        value = value + sum(weight * sums[term] for term, weight in enumerate(distance.weights) if weight) / count
-        if distance.convergence:
-            value = value + distance.convergence * root(divide(sums[0], sums[1])) * (rr != 0)
+
+    value = torch.zeros_like(ee)
+    if e.shape[0] > 0 and e.shape[1] >= distance.least_samples:
+        for spec in distance.spectra:
+            sums = spectral_sums(e, r, lengths, spec).unbind(-1)
+            bins = spec.bands or spec.n_fft // 2 + 1
+            count = frame_counts(lengths, spec).clamp(min=1) * bins
+            value = value + sum(weight * sums[term] for term, weight in enumerate(distance.weights) if weight) / count
+            if distance.convergence:
+                value = value + distance.convergence * root(divide(sums[0], sums[1])) * (rr != 0)
     value, skipped = judge(value, unscorable, ee + rr)
     device = batch.estimate.device
     if value.device != device:
@@ -222,6 +239,7 @@ def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
 
 
 def _listed(values: Sequence, name: str, count: int | None = None) -> list:
+    """An option that is a list, checked. `count` is the number of entries that it must have."""
     values = values.tolist() if isinstance(values, (Tensor, np.ndarray)) else values
     if not isinstance(values, Sequence) or isinstance(values, str) or not values or count not in (None, len(values)):
         raise InputError(f"{name} must be a list of {count or 'one or more'} entries, not {values!r}.")
@@ -229,7 +247,8 @@ def _listed(values: Sequence, name: str, count: int | None = None) -> list:
 
 
 def _checked(spec: Spectra) -> Spectra:
-    n_fft, hop = positive_int(spec.n_fft, "n_fft", MAX_FFT), positive_int(spec.hop, "The hop")
+    n_fft = positive_int(spec.n_fft, "n_fft", MAX_FFT)
+    hop = positive_int(spec.hop, "The hop")
     window = positive_int(spec.window, "The window")
     if not (hop <= window <= n_fft and window >= 4):
         raise InputError(
@@ -240,6 +259,7 @@ def _checked(spec: Spectra) -> Spectra:
 
 
 def _weights(given: dict[str, float]) -> list[float]:
+    """The weights of a distance's terms, checked. They are given by the names of their options."""
     for name, weight in given.items():
         if isinstance(weight, bool) or not isinstance(weight, (int, float, numbers.Real)) or not 0 <= weight < math.inf:
             raise InputError(f"{name} must be a number that is not negative, not {weight!r}.")

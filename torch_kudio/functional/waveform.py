@@ -26,12 +26,11 @@ def l1(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Score
 def mse(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
     """The mean of (e - r)²."""
     batch = as_batch(estimate, reference, lengths)
-    return opaque(_mse, "functional.waveform:_mse", batch, light=batch.estimate.shape[0]).shaped(
-        batch.shape, batch.dtype
-    )
+    rows = batch.estimate.shape[0]
+    return opaque(_mse, "functional.waveform:_mse", batch, light=rows).shaped(batch.shape, batch.dtype)
 
 
 def _mse(batch: Batch) -> Scores:
     count = lengths_or_full(batch.estimate, batch.lengths)
-    total = energies(batch.estimate, batch.reference, batch.lengths)[2]
+    _, _, total = energies(batch.estimate, batch.reference, batch.lengths)
     return judge(total / count.clamp(min=1), count == 0, total)

@@ -21,14 +21,20 @@ from .base import Loss
 
 
 class _Function(Loss):
-    """A callable as a loss. It is no submodule, since its wrapper already holds it as one."""
+    """A callable as a loss. It is no submodule, since its wrapper already holds it as one.
+
+    Checkpoints hold this class and its three attributes by their names.
+    """
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         super().__init__()
-        own = has_formula(getattr(function, "func", function))
         self._name = name_of(function)
-        self._with_channels = None if own else CustomLoss(function, axes=1)
-        self._criterion = criterion_of(function, False, {}) if own else Criterion(CustomLoss(function).scores, False)
+        self._with_channels: CustomLoss | None = None  # It gives a user's loss the channels of a clip together.
+        if has_formula(_without_partial(function)):
+            self._criterion = criterion_of(function, maximize=False, options={})
+        else:
+            self._with_channels = CustomLoss(function, axes=1)
+            self._criterion = Criterion(CustomLoss(function).scores, maximize=False)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         return self._criterion.measure(estimate, reference, lengths)  # type: ignore[arg-type]
@@ -37,7 +43,8 @@ class _Function(Loss):
         return {self._name: self.scores(estimate, reference, lengths)}
 
     def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
-        if self._with_channels is None or getattr(estimate, "ndim", 0) < 3:
+        has_channels = getattr(estimate, "ndim", 0) >= 3
+        if self._with_channels is None or not has_channels:
             return self.parts(estimate, reference, lengths)
         return {self._name: self._with_channels.scores(estimate, reference, lengths)}
 
@@ -48,16 +55,18 @@ class _Function(Loss):
 class Wrapper(Loss):
     """A loss round one other, whose reduction is the default. Each term of a sum is reduced over its own items."""
 
+    # If `loss` is a plain callable, this holds its `_Function`. The tuple keeps that from becoming a submodule.
     _adapted: tuple[Loss, ...] = ()
 
     def __init__(self, loss: Callable[..., Tensor], reduction: Reduction | None) -> None:
         inner = _as_loss(loss, type(self).__name__)
         super().__init__(reduction or inner.reduction)
-        self.loss, self._adapted = loss, () if inner is loss else (inner,)
+        self.loss = loss
+        self._adapted = () if inner is loss else (inner,)
 
     @property
     def inner(self) -> Loss:
-        """What it wraps, as a `Loss`."""
+        """The wrapped loss or function, as a `Loss`."""
         return self._adapted[0] if self._adapted else _as_loss(self.loss, type(self).__name__)
 
     def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
@@ -86,17 +95,15 @@ class SumLoss(Loss):
         reduction: Reduction | None = None,
     ) -> None:
         inner = tuple(_as_loss(loss, "SumLoss") for loss in losses)
-        if not inner or (reduction is None and len({loss.reduction for loss in inner}) > 1):
+        reductions = {loss.reduction for loss in inner}
+        if not inner or (reduction is None and len(reductions) > 1):
             raise InputError("SumLoss takes one or more losses. If their reductions differ, give it its own.")
         super().__init__(reduction or inner[0].reduction)
-        weights = (
-            [1.0] * len(inner) if weights is None else weights.tolist() if isinstance(weights, Tensor) else [*weights]
-        )
-        if len(weights) != len(inner) or not all(isinstance(w, numbers.Real) and math.isfinite(w) for w in weights):
-            raise InputError(f"weights must be {len(inner)} finite numbers, one for each loss, not {weights!r}.")
+        self.weights = _checked_weights(weights, len(inner))
         if names is not None and not len(names) == len(set(names)) == len(inner):
             raise InputError(f"names must be {len(inner)} different names, one for each loss, not {names!r}.")
-        self.weights, self.names, self._inner = [float(weight) for weight in weights], names and list(names), inner
+        self.names = list(names) if names else None
+        self._inner = inner
         self.losses = nn.ModuleList(loss for loss in losses if isinstance(loss, nn.Module))
 
     def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
@@ -106,24 +113,26 @@ class SumLoss(Loss):
         return _added(self.parts(estimate, reference, lengths).values())
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        return self._named([loss.parts(estimate, reference, lengths) for loss in self._inner])
+        return self._weighted_and_named([loss.parts(estimate, reference, lengths) for loss in self._inner])
 
     def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
-        return self._named([loss.whole_parts(estimate, reference, lengths) for loss in self._inner])
+        return self._weighted_and_named([loss.whole_parts(estimate, reference, lengths) for loss in self._inner])
 
-    def _named(self, each: list[dict[str, Scores]]) -> dict[str, Scores]:
-        parts: dict[str, Scores] = {}
-        for index, own in enumerate(each):
-            for name, part in own.items():
+    def _weighted_and_named(self, parts_of_losses: list[dict[str, Scores]]) -> dict[str, Scores]:
+        """The terms of all losses in one dict, each times its loss's weight. A name that is taken gets a number."""
+        terms: dict[str, Scores] = {}
+        for index, parts in enumerate(parts_of_losses):
+            for name, part in parts.items():
                 if self.names:
-                    name = self.names[index] if len(own) == 1 else f"{self.names[index]}/{name}"
-                while name in parts:
-                    name = f"{name}_{len(parts) + 1}"
-                parts[name] = Scores(self.weights[index] * part.value, part.skipped)
-        return parts
+                    name = self.names[index] if len(parts) == 1 else f"{self.names[index]}/{name}"
+                while name in terms:
+                    name = f"{name}_{len(terms) + 1}"
+                terms[name] = Scores(self.weights[index] * part.value, part.skipped)
+        return terms
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        return Criterion(self.scores, False, None, any(loss.criterion().pooled for loss in self._inner))
+        pooled = any(loss.criterion().pooled for loss in self._inner)
+        return Criterion(self.scores, maximize=False, pooled=pooled)
 
 
 class PITLoss(Wrapper):
@@ -132,7 +141,7 @@ class PITLoss(Wrapper):
     With `source_axis=-3` they are `(..., sources, channels, time)`. A sum with `SASDRLoss` takes that one's order.
     """
 
-    source_axis = -2
+    source_axis = -2  # A pickle of an earlier release may lack the attribute.
 
     def __init__(
         self, loss: Callable[..., Tensor], *, source_axis: int = -2, reduction: Reduction | None = None
@@ -146,13 +155,15 @@ class PITLoss(Wrapper):
             return super().forward(estimate, reference, lengths)
         mixtures = arranged(estimate, reference, lengths, self.source_axis)
         if criterion.ratio.reduction == "none":
-            return best_scores(criterion, mixtures)[0].value
+            scores, _ = best_scores(criterion, mixtures)
+            return scores.value
         return least_loss(criterion.ratio, mixtures)
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         mixtures = arranged(estimate, reference, lengths, self.source_axis)
-        parts = self.inner.parts(*mixtures.chosen(best_order(self.inner.criterion(), mixtures)))
-        return {name: mixtures.shaped(part, part.value.ndim == 1) for name, part in parts.items()}
+        match = best_order(self.inner.criterion(), mixtures)
+        parts = self.inner.parts(*mixtures.chosen(match))
+        return {name: mixtures.shaped(part, pooled=part.value.ndim == 1) for name, part in parts.items()}
 
 
 class MixITLoss(Wrapper):
@@ -175,10 +186,11 @@ class MixITLoss(Wrapper):
 
     def assignment(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
         """The mixture that each output goes to, as `(..., M)`."""
-        return remixed(self.inner.criterion(), estimate, reference, lengths)[3]
+        return remixed(self.inner.criterion(), estimate, reference, lengths).assignment
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        return self.inner.parts(*remixed(self.inner.criterion(), estimate, reference, lengths)[:3])
+        remix = remixed(self.inner.criterion(), estimate, reference, lengths)
+        return self.inner.parts(remix.estimate, remix.reference, remix.lengths)
 
 
 class AlignedLoss(Wrapper):
@@ -195,8 +207,10 @@ class AlignedLoss(Wrapper):
         reduction: Reduction | None = None,
     ) -> None:
         super().__init__(loss, reduction)
-        self.sample_rate, self.max_seconds = as_sample_rate(sample_rate), max_seconds
-        self.fractional, self.min_correlation = fractional, min_correlation
+        self.sample_rate = as_sample_rate(sample_rate)
+        self.max_seconds = max_seconds
+        self.fractional = fractional
+        self.min_correlation = min_correlation
 
     def parts(self, estimate: Signal, reference: Signal, lengths: PairLengths = None) -> dict[str, Scores]:
         aligned = align(
@@ -218,9 +232,10 @@ class AlignedLoss(Wrapper):
 
 
 def _as_loss(loss: Callable[..., Tensor], wrapper: str) -> Loss:
+    """What a wrapper was given, as a `Loss`. `wrapper` is its name, for the error."""
     if isinstance(loss, Loss):
         return loss
-    entries = built_in_entries(getattr(loss, "func", loss))
+    entries = built_in_entries(_without_partial(loss))
     higher_is_better = bool(entries) and entries[0].outputs[0].maximize  # Minimising such a metric would make it worse.
     if not is_function(loss) or higher_is_better:
         raise InputError(
@@ -229,7 +244,23 @@ def _as_loss(loss: Callable[..., Tensor], wrapper: str) -> Loss:
     return _Function(loss)
 
 
+def _without_partial(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The function inside a `functools.partial`. Any other is returned as it is."""
+    return getattr(function, "func", function)
+
+
+def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> list[float]:
+    """The weights of a sum of `count` losses."""
+    if weights is None:
+        return [1.0] * count
+    listed = weights.tolist() if isinstance(weights, Tensor) else list(weights)
+    if len(listed) != count or not all(isinstance(weight, numbers.Real) and math.isfinite(weight) for weight in listed):
+        raise InputError(f"weights must be {count} finite numbers, one for each loss, not {listed!r}.")
+    return [float(weight) for weight in listed]
+
+
 def _reduced(parts: dict[str, Scores], reduction: Reduction) -> Tensor:
+    """The loss that some terms add up to. Each term's mean is over the items that it can score."""
     if reduction == "none":
         return _added(parts.values()).reduce(reduction)
     first, *others = [part.reduce(reduction) for part in parts.values()]
@@ -237,14 +268,18 @@ def _reduced(parts: dict[str, Scores], reduction: Reduction) -> Tensor:
 
 
 def _added(parts: Iterable[Scores]) -> Scores:
-    """An item counts in the terms that can score it. A term that pools the sources counts for each of them."""
-    first, *others = parts
-    for other in others:
-        axes = max(first.value.ndim, other.value.ndim)
-        a, b = (
-            x if x.value.ndim == axes else Scores(x.value.unsqueeze(-1), x.skipped.unsqueeze(-1))
-            for x in (first, other)
-        )
-        skipped = a.skipped & b.skipped
-        first = Scores(torch.where(skipped, math.nan, a.reduce("none") + b.reduce("none")), skipped)
-    return first
+    """Add the terms item by item. An item counts in the terms that can score it, and is skipped only if none can."""
+    total, *others = parts
+    for part in others:
+        axes = max(total.value.ndim, part.value.ndim)
+        total, part = _with_source_axis(total, axes), _with_source_axis(part, axes)
+        skipped = total.skipped & part.skipped
+        total = Scores(torch.where(skipped, math.nan, total.reduce("none") + part.reduce("none")), skipped)
+    return total
+
+
+def _with_source_axis(scores: Scores, axes: int) -> Scores:
+    """A term that pools the sources has one axis less than the others. It gets one, and so counts for each source."""
+    if scores.value.ndim == axes:
+        return scores
+    return Scores(scores.value.unsqueeze(-1), scores.skipped.unsqueeze(-1))
