@@ -40,9 +40,8 @@ class Loss(nn.Module):
 
     def terms(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Tensor]:
         """The reduced and weighted terms by name, for logging. Their sum is the loss."""
-        return {
-            name: part.reduce(self.reduction) for name, part in self.whole_parts(estimate, reference, lengths).items()
-        }
+        parts = self.whole_parts(estimate, reference, lengths)
+        return {name: part.reduce(self.reduction) for name, part in parts.items()}
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         """The loss of each item, and which items are left out."""
@@ -64,11 +63,10 @@ class Loss(nn.Module):
         options = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "training"}
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
-    def _unless_too_short(self, scores: Scores, estimate: Signal, least: int) -> Scores:
+    def _warn_if_too_short(self, estimate: Signal, least: int) -> None:
         """Warn if the shape alone shows that no item can count, which would go unseen for a whole training run."""
         if 0 < estimate.shape[-1] < least:
             _warn_of_crops(type(self).__name__, least)
-        return scores
 
 
 @at_trace_time

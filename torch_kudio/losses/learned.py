@@ -31,9 +31,12 @@ class DNSMOSLoss(Loss):
         super().__init__(reduction)
         if output not in dnsmos.DNSMOS._fields:
             raise InputError(f"output must be one of {', '.join(dnsmos.DNSMOS._fields)}, not {output!r}.")
-        self.sample_rate, self.output = as_sample_rate(sample_rate), output
-        self.personalized, self.all_windows, self.weights = personalized, all_windows, weights
-        load(weights, personalized)
+        self.sample_rate = as_sample_rate(sample_rate)
+        self.output = output
+        self.personalized = personalized
+        self.all_windows = all_windows
+        self.weights = weights
+        load(weights, personalized)  # Missing weights are reported now, and not in the first step.
 
     def forward(self, estimate: Signal, reference: Signal | None = None, lengths: Lengths = None) -> Tensor:
         if reference is not None and lengths is None and getattr(reference, "ndim", 0) < estimate.ndim:
@@ -41,6 +44,8 @@ class DNSMOSLoss(Loss):
         return super().forward(estimate, estimate, lengths)
 
     def scores(self, estimate: Signal, reference: Signal | None = None, lengths: Lengths = None) -> Scores:
-        networks, batch = load(self.weights, self.personalized), as_batch(estimate, estimate, lengths)
-        value, skipped = dnsmos.ratings(batch, self.sample_rate, networks, self.all_windows, [self.output])[self.output]
+        networks = load(self.weights, self.personalized)
+        batch = as_batch(estimate, estimate, lengths)
+        ratings = dnsmos.ratings(batch, self.sample_rate, networks, self.all_windows, wanted=[self.output])
+        value, skipped = ratings[self.output]
         return Scores(-value, skipped)

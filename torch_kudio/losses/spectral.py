@@ -15,7 +15,8 @@ class _SpectralLoss(Loss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         scores = self._distance.scores(estimate, reference, lengths)
-        return self._unless_too_short(scores, estimate, self._distance.least_samples)
+        self._warn_if_too_short(estimate, self._distance.least_samples)
+        return scores
 
     def extra_repr(self) -> str:
         return f"n_fft={[spec.n_fft for spec in self._distance.spectra]}, {super().extra_repr()}"
@@ -33,9 +34,8 @@ class MRSTFTLoss(_SpectralLoss):
         linear_weight: float = 0.0,
         reduction: Reduction = "mean",
     ) -> None:
-        super().__init__(
-            spectral.multi_resolution(resolutions, convergence_weight, log_weight, linear_weight), reduction
-        )
+        distance = spectral.multi_resolution(resolutions, convergence_weight, log_weight, linear_weight)
+        super().__init__(distance, reduction)
 
 
 class STFTDistanceLoss(_SpectralLoss):

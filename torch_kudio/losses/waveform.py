@@ -26,10 +26,10 @@ class _RatioLoss(Loss):
         return ratio_of(as_batch(estimate, reference, lengths), self._spec(self.reduction)).value
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return ratio_of(as_batch(estimate, reference, lengths), self._spec(None))
+        return ratio_of(as_batch(estimate, reference, lengths), self._spec(reduction=None))
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        return Criterion(self.scores, False, self._spec(reduction))
+        return Criterion(self.scores, maximize=False, ratio=self._spec(reduction))
 
     def _spec(self, reduction: Reduction | None) -> Ratio:
         raise NotImplementedError
@@ -40,10 +40,11 @@ class SNRLoss(_RatioLoss):
 
     def __init__(self, *, zero_mean: bool = False, max_db: float | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
-        self.zero_mean, self.max_db = zero_mean, _checked_cap(max_db)
+        self.zero_mean = zero_mean
+        self.max_db = _checked_cap(max_db)
 
     def _spec(self, reduction: Reduction | None) -> Ratio:
-        return Ratio("snr", self.zero_mean, 1, -1.0, _cap(self.max_db), reduction)
+        return Ratio("snr", self.zero_mean, sign=-1.0, max_db=_cap(self.max_db), reduction=reduction)
 
 
 class SISDRLoss(_RatioLoss):
@@ -51,10 +52,11 @@ class SISDRLoss(_RatioLoss):
 
     def __init__(self, *, zero_mean: bool = True, max_db: float | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
-        self.zero_mean, self.max_db = zero_mean, _checked_cap(max_db)
+        self.zero_mean = zero_mean
+        self.max_db = _checked_cap(max_db)
 
     def _spec(self, reduction: Reduction | None) -> Ratio:
-        return Ratio("si_sdr", self.zero_mean, 1, -1.0, _cap(self.max_db), reduction)
+        return Ratio("si_sdr", self.zero_mean, sign=-1.0, max_db=_cap(self.max_db), reduction=reduction)
 
 
 class SDILoss(_RatioLoss):
@@ -64,7 +66,7 @@ class SDILoss(_RatioLoss):
         super().__init__(reduction)
 
     def _spec(self, reduction: Reduction | None) -> Ratio:
-        return Ratio("sdi", False, 1, 1.0, math.inf, reduction)
+        return Ratio("sdi", reduction=reduction)
 
 
 class L1Loss(Loss):
@@ -98,13 +100,13 @@ class SASDRLoss(Loss):
         return self._ratio(estimate, reference, lengths, self.reduction).value
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return self._ratio(estimate, reference, lengths, None)
+        return self._ratio(estimate, reference, lengths, reduction=None)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        return Criterion(self.scores, False, None, True)
+        return Criterion(self.scores, maximize=False, pooled=True)
 
     def _ratio(self, estimate: Signal, reference: Signal, lengths: Lengths, reduction: Reduction | None) -> Scores:
-        spec = Ratio("snr", False, 1, -1.0, _cap(self.max_db), reduction)
+        spec = Ratio("snr", sign=-1.0, max_db=_cap(self.max_db), reduction=reduction)
         return pooled_ratio_of(as_batch(estimate, reference, lengths), spec)
 
 
@@ -122,7 +124,8 @@ class SegmentalSNRLoss(Loss):
     ) -> None:
         super().__init__(reduction)
         self.frame_length, self.hop_length, _ = grid_for(frame_length, hop_length)
-        self.skip_silence, self.max_db = skip_silence, _checked_cap(max_db)
+        self.skip_silence = skip_silence
+        self.max_db = _checked_cap(max_db)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         scores = scores_of(
@@ -134,7 +137,8 @@ class SegmentalSNRLoss(Loss):
             hop_length=self.hop_length,
             skip_silence=self.skip_silence,
         )
-        return self._unless_too_short(_negated(scores, self.max_db), estimate, self.frame_length)
+        self._warn_if_too_short(estimate, self.frame_length)
+        return _negated(scores, self.max_db)
 
 
 class SDRLoss(Loss):
@@ -161,7 +165,8 @@ class STOILoss(_IntelligibilityLoss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         value, skipped = scores_of(stoi, estimate, reference, self.sample_rate, lengths=lengths)
-        return self._unless_too_short(Scores(1 - value, skipped), estimate, least_samples(self.sample_rate))
+        self._warn_if_too_short(estimate, least_samples(self.sample_rate))
+        return Scores(1 - value, skipped)
 
 
 class ESTOILoss(_IntelligibilityLoss):
@@ -169,7 +174,8 @@ class ESTOILoss(_IntelligibilityLoss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         value, skipped = scores_of(estoi, estimate, reference, self.sample_rate, lengths=lengths)
-        return self._unless_too_short(Scores(1 - value, skipped), estimate, least_samples(self.sample_rate))
+        self._warn_if_too_short(estimate, least_samples(self.sample_rate))
+        return Scores(1 - value, skipped)
 
 
 class PESLoss(Loss):
@@ -199,7 +205,9 @@ class PESLoss(Loss):
             silence_db=self.silence_db,
             partial_frame=self.partial_frame,
         )
-        return self._unless_too_short(scores, estimate, 0 if self.partial_frame else self.frame_length)
+        if not self.partial_frame:
+            self._warn_if_too_short(estimate, self.frame_length)
+        return scores
 
 
 class EPSLoss(Loss):
@@ -225,7 +233,9 @@ class EPSLoss(Loss):
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         grid = grid_for(self.frame_length, self.hop_length, self.partial_frame)
         scores = smooth_eps(as_batch(estimate, reference, lengths), grid, self.silence_db)
-        return self._unless_too_short(scores, estimate, 0 if self.partial_frame else self.frame_length)
+        if not self.partial_frame:
+            self._warn_if_too_short(estimate, self.frame_length)
+        return scores
 
 
 def _checked_cap(max_db: float | None) -> float | None:
@@ -237,6 +247,7 @@ def _cap(max_db: float | None) -> float:
 
 
 def _negated(scores: Scores, max_db: float | None) -> Scores:
+    """A ratio in dB as a loss: softly capped at `max_db`, and with the opposite sign."""
     value, skipped = scores
     if max_db is not None:  # A skipped item's NaN must not reach the cap's gradient.
         value = soft_cap(value.masked_fill(skipped, 0), max_db).masked_fill(skipped, math.nan)
