@@ -25,15 +25,32 @@ from ..primitives.spectra import mel_filters
 from ..scores import Scores, judge
 from .weights import Networks, load
 
-RATE, WINDOW, HOP = 16_000, 144_160, 160
-_AT_ONCE = {True: (1, 1), False: (32, 96)}  # Windows and strips, on a CPU and elsewhere.
-# From the raw SIG, BAK and OVRL to ratings, highest power first: the regular model's, and the personalised one's.
-_POLYNOMIALS = (
-    ((0, -0.08397278, 1.22083953, 0.0052439), (0, -0.13166888, 1.60915514, -0.39604546),
-     (0, -0.06766283, 1.11546468, 0.04602535)),
-    ((-0.01019296, 0.02751166, 1.19576786, -0.24348726), (-0.04976499, 0.44276479, -0.1644611, 0.96883132),
-     (-0.00533021, 0.005101, 1.18058466, -0.11236046)),
-)  # fmt: skip
+RATE = 16_000
+WINDOW = 144_160  # The samples in a window of 9.01 s.
+HOP = 160  # The samples from one frame to the next, in both networks.
+_WINDOW_SECONDS = 9.01
+
+_WINDOW_FRAMES = 900
+_STRIP_FRAMES = RATE // HOP
+_STRIPS_PER_WINDOW = _WINDOW_FRAMES // _STRIP_FRAMES
+_REACH = 4  # P.835's first four convolutions look so many frames either way.
+_P808_FFT = 321
+_P808_BANDS = 120
+
+# How many windows, and how many strips, go through a network at once. The key is whether the device is a CPU.
+_AT_ONCE = {True: (1, 1), False: (32, 96)}
+
+# These polynomials map P.835's raw outputs to ratings, in the order of those outputs. The highest power comes first.
+_REGULAR_POLYNOMIALS = {
+    "sig": (0, -0.08397278, 1.22083953, 0.0052439),
+    "bak": (0, -0.13166888, 1.60915514, -0.39604546),
+    "ovrl": (0, -0.06766283, 1.11546468, 0.04602535),
+}
+_PERSONALIZED_POLYNOMIALS = {
+    "sig": (-0.01019296, 0.02751166, 1.19576786, -0.24348726),
+    "bak": (-0.04976499, 0.44276479, -0.1644611, 0.96883132),
+    "ovrl": (-0.00533021, 0.005101, 1.18058466, -0.11236046),
+}
 
 
 class DNSMOS(NamedTuple):
@@ -46,14 +63,19 @@ class DNSMOS(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """A sample of a clip that repeats for ever."""
+    """Where a window or a strip starts: at sample `start` of the clip in `row`, which repeats after `length`."""
 
     row: int
     start: int
     length: int
 
     def later(self, seconds: int) -> "_Place":
+        """The place so many seconds on."""
         return _Place(self.row, (self.start + seconds * RATE) % self.length, self.length)
+
+    def strips(self) -> list["_Place"]:
+        """The strips of the window that starts here."""
+        return [self.later(second) for second in range(_STRIPS_PER_WINDOW)]
 
 
 @metric_with_outputs(DNSMOS)
@@ -94,70 +116,154 @@ def _warn_of_loud_clips(batch: Batch) -> None:
 def ratings(
     batch: Batch, sample_rate: int, networks: Networks, all_windows: bool, wanted: Sequence[str]
 ) -> dict[str, Scores]:
-    """Some fields of `DNSMOS`."""
-    x, change = (
-        masked(batch.estimate, batch.lengths).to(batch.dtype),
-        conversion.small_ratio(as_sample_rate(sample_rate), RATE),
-    )
-    conversion.require_converter(as_sample_rate(sample_rate), RATE)
-    given = [x.shape[-1]] * len(x) if batch.lengths is None else lengths_or_full(x, batch.lengths).tolist()
-    witness, lengths = x.sum(-1), [math.ceil(length * change) for length in given]
-    x = conversion.convert(x, change) if x.numel() else x
-    windows = [_windows(row, length, all_windows) for row, length in enumerate(lengths)]
-    places, fields = [place for own in windows for place in own], {}
-    with torch.autocast(x.device.type, enabled=False), _without_tf32(x):
-        if set(wanted) - {"p808"}:
-            raw = _p835(x, places, networks.on(0, x)).unbind(-1)
-            for name, y, (a, b, c, d) in zip(DNSMOS._fields, raw, _POLYNOMIALS[networks.personalized], strict=False):
-                fields[name] = ((a * y + b) * y + c) * y + d
-        if "p808" in wanted:
-            fields["p808"] = _p808(x, places, networks.on(1, x))[:, 0]
-    counts = moved(torch.tensor([len(own) for own in windows], dtype=torch.int64, device="cpu"), x.device)
+    """The `wanted` fields of `DNSMOS` for a batch's estimates. A network runs only if one of its fields is wanted."""
+    sample_rate = as_sample_rate(sample_rate)
+    conversion.require_converter(sample_rate, RATE)
+    change = conversion.small_ratio(sample_rate, RATE)
+    signal = masked(batch.estimate, batch.lengths).to(batch.dtype)
+    witness = signal.sum(-1)
+    if batch.lengths is None:
+        lengths = [signal.shape[-1]] * len(signal)
+    else:
+        lengths = lengths_or_full(signal, batch.lengths).tolist()
+    if signal.numel():
+        signal = conversion.convert(signal, change)
 
-    def means(values: Tensor) -> Scores:
-        sums = [part.sum() for part in values.split([len(own) for own in windows])] if windows else []
-        value = torch.stack(sums) / counts.clamp(min=1) if sums else witness
-        return judge(value, counts == 0, witness).shaped(batch.shape, batch.dtype)
+    windows: list[_Place] = []
+    window_counts = []
+    for row, length in enumerate(lengths):
+        windows_of_clip = _windows(row, math.ceil(length * change), all_windows)
+        windows += windows_of_clip
+        window_counts.append(len(windows_of_clip))
+    window_ratings = _rate_windows(signal, windows, networks, wanted)
 
-    return {name: means(fields[name]) for name in wanted}
+    counts = moved(torch.tensor(window_counts, dtype=torch.int64, device="cpu"), signal.device)
+    scores = {}
+    for name in wanted:
+        if window_counts:
+            sums = [of_clip.sum() for of_clip in window_ratings[name].split(window_counts)]
+            means = torch.stack(sums) / counts.clamp(min=1)
+        else:  # The batch is empty, and so is the witness.
+            means = witness
+        scores[name] = judge(means, counts == 0, witness).shaped(batch.shape, batch.dtype)
+    return scores
 
 
 def _windows(row: int, length: int, all_windows: bool) -> list[_Place]:
+    """The windows of a clip of so many samples at 16 kHz. A short clip is doubled until it fills one."""
     doubled = length
     while 0 < doubled < WINDOW:
         doubled *= 2
-    seconds = range(int(doubled // RATE - 9.01) + 1)
-    # Microsoft's script finds a window's end in floating point, and drops those that come out a sample short.
-    return [
-        _Place(row, 0, length).later(s) for s in seconds if all_windows or int((s + 9.01) * RATE) - s * RATE >= WINDOW
-    ]
+    count = int(doubled // RATE - _WINDOW_SECONDS) + 1
+    windows = []
+    for second in range(count):
+        # Microsoft's script finds a window's end in floating point, and drops those that come out a sample short.
+        samples_in_script = int((second + _WINDOW_SECONDS) * RATE) - second * RATE
+        if all_windows or samples_in_script >= WINDOW:
+            windows.append(_Place(row, start=0, length=length).later(second))
+    return windows
 
 
-def _without_tf32(x: Tensor) -> Any:
+def _rate_windows(
+    signal: Tensor, windows: list[_Place], networks: Networks, wanted: Sequence[str]
+) -> dict[str, Tensor]:
+    """The ratings by their names, each as `(windows,)`."""
+    polynomials = _PERSONALIZED_POLYNOMIALS if networks.personalized else _REGULAR_POLYNOMIALS
+    by_name = {}
+    with torch.autocast(signal.device.type, enabled=False), _without_tf32(signal):
+        if any(name in polynomials for name in wanted):
+            outputs = _p835(signal, windows, networks.p835_weights(signal)).unbind(-1)
+            for name, raw in zip(polynomials, outputs, strict=True):
+                a, b, c, d = polynomials[name]
+                by_name[name] = ((a * raw + b) * raw + c) * raw + d
+        if "p808" in wanted:
+            by_name["p808"] = _p808(signal, windows, networks.p808_weights(signal))[:, 0]
+    return by_name
+
+
+def _without_tf32(signal: Tensor) -> Any:
+    """A context in which cuDNN's convolutions keep the precision of float32."""
     cudnn = torch.backends.cudnn
-    if not x.is_cuda:
+    if not signal.is_cuda:
         return contextlib.nullcontext()
     return cudnn.flags(cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
 
 
-def _samples(x: Tensor, places: Sequence[_Place], size: int, offset: int = 0) -> Tensor:
-    """So many samples from each place on, at the widest precision, which a matrix product is sure to keep."""
-    row, start, length = moved(torch.tensor(places, device="cpu"), x.device).unsqueeze(-1).unbind(1)
-    return x[row, (start + offset + torch.arange(size, device=x.device)) % length].to(widest(x))
+def _p835(signal: Tensor, windows: list[_Place], weights: list[Tensor]) -> Tensor:
+    """P.835's raw SIG, BAK and OVRL, as `(windows, 3)`."""
+    transform = torch.cat(weights[:2]).squeeze(-1).T.to(widest(signal))  # The network has its own Fourier transform.
+    front_weights, back_weights, head_weights = weights[2:10], weights[10:16], weights[16:]
+
+    def front(places: Sequence[_Place], *, first_frame: int, frames: int, padding: int) -> Tensor:
+        """Some frames after each place, through the first four convolutions and a pooling of two frames into a row."""
+        samples = _samples(signal, places, (frames + 1) * HOP, offset=first_frame * HOP)
+        power = _power(samples.unfold(-1, 2 * HOP, HOP), transform)
+        image = _image(power.clamp(min=1e-12).log10(), signal.dtype)
+        return _convolutions(image, front_weights, pool_after=[3], padding=padding)
+
+    # A window's first and last `_REACH` frames see the zeros beyond its ends. The rows between them come from strips.
+    edge_rows = _REACH // 2
+    inner_rows = _WINDOW_FRAMES // 2 - 2 * edge_rows
+    windows_at_once, strips_at_once = _AT_ONCE[signal.is_cpu]
+    strips: dict[_Place, Tensor] = {}
+    outputs = [signal.new_empty(0, 3)]
+    for group in _groups(windows, windows_at_once):
+        needed = dict.fromkeys(place for window in group for place in window.strips())
+        strips = {place: strips[place] for place in needed if place in strips}  # The others' memory is freed.
+        missing = [place for place in needed if place not in strips]
+        for places in _groups(missing, strips_at_once):
+            new_strips = front(places, first_frame=0, frames=_STRIP_FRAMES + 2 * _REACH, padding=0)
+            strips.update(zip(places, new_strips.split(1), strict=True))
+
+        joined_strips = []
+        for window in group:
+            joined_strips.append(torch.cat([strips[place] for place in window.strips()], dim=2))
+        starts = front(group, first_frame=0, frames=2 * _REACH, padding=1)[:, :, :edge_rows]
+        middles = torch.cat(joined_strips)[:, :, :inner_rows]
+        ends = front(group, first_frame=_WINDOW_FRAMES - 2 * _REACH, frames=2 * _REACH, padding=1)[:, :, edge_rows:]
+        features = _convolutions(torch.cat([starts, middles, ends], dim=2), back_weights, pool_after=[0, 1])
+        outputs.append(_head(features, head_weights))
+    return torch.cat(outputs)
 
 
-def _layers(x: Tensor, weights: Sequence[Tensor], pooled: Sequence[int] = (), padding: int = 1) -> Tensor:
-    for index in range(len(weights) // 2):
-        x = rectified(x, weights[2 * index], weights[2 * index + 1], padding)
-        x = max_pool2d(x, 2) if index in pooled else x
-    return x
+def _p808(signal: Tensor, windows: list[_Place], weights: list[Tensor]) -> Tensor:
+    """P.808's ratings, as `(windows, 1)`."""
+    convolution_weights, head_weights = weights[:10], weights[10:]
+    filters = constant(mel_filters, signal, widest(signal), _P808_FFT, _P808_BANDS, RATE)
+    transform = constant(_fourier, signal, widest(signal))
+    windows_at_once, _ = _AT_ONCE[signal.is_cpu]
+    outputs = [signal.new_empty(0, 1)]
+    for group in _groups(windows, windows_at_once):
+        samples = pad(_samples(signal, group, WINDOW - HOP), (HOP, HOP))
+        mel_power = _power(samples.unfold(-1, _P808_FFT, HOP), transform) @ filters
+        levels = mel_power.clamp(min=1e-10).log10()
+        # The network takes the 80 dB below the window's peak, scaled to run from -1 to 1.
+        levels = (levels - levels.amax((1, 2), keepdim=True)).clamp(min=-8) / 4 + 1
+        features = _convolutions(_image(levels, signal.dtype), convolution_weights, pool_after=[0, 1, 3])
+        outputs.append(_head(features, head_weights))
+    return torch.cat(outputs)
 
 
-def _head(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
-    y = x.amax((2, 3)).to(widest(x))
-    for index in range(0, 6, 2):
-        y = (y.relu() if index else y) @ weights[index].to(y.dtype) + weights[index + 1]
-    return y.to(x.dtype)
+def _groups(places: list[_Place], size: int) -> list[list[_Place]]:
+    return [places[first : first + size] for first in range(0, len(places), size)]
+
+
+def _samples(signal: Tensor, places: Sequence[_Place], size: int, offset: int = 0) -> Tensor:
+    """`size` samples from `offset` after each place, at the widest precision, which a matrix product surely keeps."""
+    row, start, length = moved(torch.tensor(places, device="cpu"), signal.device).unsqueeze(-1).unbind(1)
+    positions = (start + offset + torch.arange(size, device=signal.device)) % length
+    return signal[row, positions].to(widest(signal))
+
+
+def _power(frames: Tensor, transform: Tensor) -> Tensor:
+    """The frames' power spectra, by a matrix that gives the real parts of all bins and then their imaginary parts."""
+    return (frames @ transform).square().unflatten(-1, (2, -1)).sum(-2)
+
+
+def _fourier(device: torch.device) -> Tensor:
+    """P.808's windowed transform as a matrix, which at its size is faster than an FFT."""
+    spectra = torch.fft.rfft(torch.hann_window(_P808_FFT, dtype=torch.float64, device=device).diag())
+    return torch.cat([spectra.real, spectra.imag], -1)
 
 
 def _image(frames: Tensor, dtype: torch.dtype) -> Tensor:
@@ -165,42 +271,20 @@ def _image(frames: Tensor, dtype: torch.dtype) -> Tensor:
     return frames.to(dtype).contiguous().unsqueeze(-1).permute(0, 3, 1, 2)
 
 
-def _p835(x: Tensor, places: list[_Place], weights: list[Tensor]) -> Tensor:
-    transform = torch.cat(weights[:2]).squeeze(-1).T.to(widest(x))
-
-    def front(starts: Sequence[_Place], frames: int, first: int, padding: int) -> Tensor:
-        samples = _samples(x, starts, (frames + 1) * HOP, first * HOP).unfold(-1, 2 * HOP, HOP)
-        power = (samples @ transform).square().unflatten(-1, (2, -1)).sum(-2)
-        return _layers(_image(power.clamp(min=1e-12).log10(), x.dtype), weights[2:10], [3], padding)
-
-    (at_once, strips_at_once), results = _AT_ONCE[x.is_cpu], [x.new_empty(0, 3)]
-    strips: dict[_Place, Tensor] = {}
-    for own in (places[first : first + at_once] for first in range(0, len(places), at_once)):
-        needed = dict.fromkeys(place.later(second) for place in own for second in range(9))
-        strips, new = (
-            {key: strips[key] for key in needed if key in strips},
-            [key for key in needed if key not in strips],
-        )
-        for keys in (new[first : first + strips_at_once] for first in range(0, len(new), strips_at_once)):
-            strips.update(zip(keys, front(keys, 108, 0, 0).split(1), strict=True))
-        middles = torch.cat([torch.cat([strips[place.later(second)] for second in range(9)], 2) for place in own])
-        whole = torch.cat([front(own, 8, 0, 1)[:, :, :2], middles[:, :, :446], front(own, 8, 892, 1)[:, :, 2:]], 2)
-        results.append(_head(_layers(whole, weights[10:16], [0, 1]), weights[16:]))
-    return torch.cat(results)
+def _convolutions(image: Tensor, weights: Sequence[Tensor], pool_after: Sequence[int], padding: int = 1) -> Tensor:
+    """A rectified convolution for each weight and bias, and a 2 x 2 pooling after the layers in `pool_after`."""
+    for layer, (weight, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
+        image = rectified(image, weight, bias, padding)
+        if layer in pool_after:
+            image = max_pool2d(image, 2)
+    return image
 
 
-def _p808(x: Tensor, places: list[_Place], weights: list[Tensor]) -> Tensor:
-    filters, at_once = constant(mel_filters, x, widest(x), 321, 120, RATE), _AT_ONCE[x.is_cpu][0]
-    transform, results = constant(_fourier, x, widest(x)), [x.new_empty(0, 1)]
-    for first in range(0, len(places), at_once):
-        frames = pad(_samples(x, places[first : first + at_once], WINDOW - HOP), (HOP, HOP)).unfold(-1, 321, HOP)
-        levels = ((frames @ transform).square().unflatten(-1, (2, -1)).sum(-2) @ filters).clamp(min=1e-10).log10()
-        levels = (levels - levels.amax((1, 2), keepdim=True)).clamp(min=-8) / 4 + 1
-        results.append(_head(_layers(_image(levels, x.dtype), weights[:10], [0, 1, 3]), weights[10:]))
-    return torch.cat(results)
-
-
-def _fourier(device: torch.device) -> Tensor:
-    """A windowed transform of 321 samples, a size at which a matrix is faster than an FFT."""
-    spectra = torch.fft.rfft(torch.hann_window(321, dtype=torch.float64, device=device).diag())
-    return torch.cat([spectra.real, spectra.imag], -1)
+def _head(image: Tensor, weights: Sequence[Tensor]) -> Tensor:
+    """The end of both networks: each channel's maximum, through dense layers with a ReLU between them."""
+    features = image.amax((2, 3)).to(widest(image))
+    for layer, (weight, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
+        if layer > 0:
+            features = features.relu()
+        features = features @ weight.to(features.dtype) + bias
+    return features.to(image.dtype)

@@ -20,39 +20,57 @@ INSTALL = "'torch-kudio[asr]'"
 
 
 class Recognizer:
-    """Decodes greedily in float32, so that a clip's text depends neither on chance nor on the rest of its batch."""
+    """A model that is called with a list of clips and their sample rate, and returns the text of each.
+
+    It decodes greedily in float32, so that a clip's text depends neither on chance nor on the rest of its batch.
+    """
 
     def __init__(self, model: str | os.PathLike[str], language: str | None) -> None:
         name = os.fspath(model)
         files = sorted(Path(name).glob("*")) if os.path.isdir(name) else []
         stamp = repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
         self.model, self.processor = _load(name, stamp)
-        revision = (
-            hashlib.sha256(stamp.encode()).hexdigest() if files else getattr(self.model.config, "_commit_hash", None)
-        )
-        self.about = name + (f"@{revision[:8]}" if revision else "") + (f" in {language}" if language else "")
+
+        revision = getattr(self.model.config, "_commit_hash", None)
+        if files:  # A folder has no commit, so the sizes and times of its files stand for one.
+            revision = hashlib.sha256(stamp.encode()).hexdigest()
+        self.about = name  # Results record this as the model that gave them.
+        if revision:
+            self.about += f"@{revision[:8]}"
+        if language:
+            self.about += f" in {language}"
         self.options = _language_options(self.model, name, language)
 
     def __call__(self, clips: Sequence[Tensor], sample_rate: int) -> list[str]:
         extractor = self.processor.feature_extractor
-        conversion.require_converter(sample_rate, rate := extractor.sampling_rate)
+        rate = extractor.sampling_rate
+        conversion.require_converter(sample_rate, rate)
         change = conversion.small_ratio(sample_rate, rate)
-        pieces = [list(_pieces(conversion.convert(clip.float(), change), rate)) for clip in clips]
-        # Padding changes what most models hear. Whisper's always hear 30 s.
-        groups: dict[int, list[Tensor]] = {}
-        for piece in (piece for own in pieces for piece in own):
-            groups.setdefault(getattr(extractor, "n_samples", len(piece)), []).append(piece)
-        texts: dict[int, str] = {}
-        for batch in (
-            group[first : first + BATCH] for group in groups.values() for first in range(0, len(group), BATCH)
-        ):
-            texts.update(zip(map(id, batch), self._decode(batch, rate), strict=True))
-        return [" ".join(texts[id(piece)].strip() for piece in own) for own in pieces]
+        pieces_of_clips = [list(_pieces(conversion.convert(clip.float(), change), rate)) for clip in clips]
+
+        # Padding changes what most models hear, so only pieces of one length share a batch. Whisper pads every piece to
+        # its `n_samples`, so all of its pieces can.
+        pieces_by_length: dict[int, list[Tensor]] = {}
+        for pieces in pieces_of_clips:
+            for piece in pieces:
+                heard_length = getattr(extractor, "n_samples", len(piece))
+                pieces_by_length.setdefault(heard_length, []).append(piece)
+
+        text_by_id: dict[int, str] = {}
+        for pieces in pieces_by_length.values():
+            for first in range(0, len(pieces), BATCH):
+                batch = pieces[first : first + BATCH]
+                for piece, text in zip(batch, self._decode(batch, rate), strict=True):
+                    text_by_id[id(piece)] = text.strip()
+        return [" ".join(text_by_id[id(piece)] for piece in pieces) for pieces in pieces_of_clips]
 
     def _decode(self, pieces: list[Tensor], rate: int) -> list[str]:
-        device, logging = pieces[0].device, require("transformers", "WER", INSTALL).logging
-        arrays, level = [piece.cpu().numpy() for piece in pieces], logging.get_verbosity()
-        logging.set_verbosity_error()  # It remarks on its own defaults at every call.
+        """The text of each piece of one batch."""
+        device = pieces[0].device
+        arrays = [piece.cpu().numpy() for piece in pieces]
+        logging = require("transformers", "WER", INSTALL).logging
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # transformers remarks on its defaults at every call.
         try:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
                 model = self.model.to(device)
@@ -62,18 +80,20 @@ class Recognizer:
                     return self.processor.tokenizer.batch_decode(tokens, skip_special_tokens=True)
                 return self.processor.tokenizer.batch_decode(model(**features).logits.argmax(-1))
         finally:
-            logging.set_verbosity(level)
+            logging.set_verbosity(verbosity)
 
 
 @functools.lru_cache(maxsize=2)
 def _load(name: str, stamp: str) -> tuple[Any, Any]:
+    """The model and its processor. `stamp` only makes the cache miss once a folder's files have changed."""
     transformers = require("transformers", "WER and CER", INSTALL)
     try:
         # Loading draws random numbers, and builds tensors that must outlive any inference mode.
-        with torch.random.fork_rng([]), torch.inference_mode(False):
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             generates = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder
-            kind = transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC
-            return kind.from_pretrained(name).float().eval(), transformers.AutoProcessor.from_pretrained(name)
+            model_class = transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC
+            model = model_class.from_pretrained(name).float().eval()
+            return model, transformers.AutoProcessor.from_pretrained(name)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(
@@ -83,24 +103,34 @@ def _load(name: str, stamp: str) -> tuple[Any, Any]:
 
 
 def _language_options(model: Any, name: str, language: str | None) -> dict[str, str]:
-    known = getattr(getattr(model, "generation_config", None), "lang_to_id", None)
-    codes = require("transformers.models.whisper.tokenization_whisper", "WER", INSTALL).TO_LANGUAGE_CODE
-    code = language and codes.get(language.lower(), language.lower())
-    if not known and code not in (None, "en"):
-        raise InputError(f"{name} cannot be told a language. Leave it out, or choose a multilingual Whisper model.")
-    if known and code and f"<|{code}|>" not in known:
+    """The arguments of `generate` that make a multilingual Whisper model transcribe, in this language if given."""
+    generation_config = getattr(model, "generation_config", None)
+    language_tokens = getattr(generation_config, "lang_to_id", None)
+    codes_by_name = require("transformers.models.whisper.tokenization_whisper", "WER", INSTALL).TO_LANGUAGE_CODE
+    code = codes_by_name.get(language.lower(), language.lower()) if language else language
+
+    if not language_tokens:
+        if code not in (None, "en"):
+            raise InputError(f"{name} cannot be told a language. Leave it out, or choose a multilingual Whisper model.")
+        return {}
+    if not code:
+        return {"task": "transcribe"}
+    if f"<|{code}|>" not in language_tokens:
         raise InputError(f"{name} does not know the language {language!r}. Give a code such as 'en' or 'de'.")
-    return {"task": "transcribe"} | ({"language": code} if code else {}) if known else {}
+    return {"task": "transcribe", "language": code}
 
 
 def _pieces(clip: Tensor, rate: int) -> Iterator[Tensor]:
     """A long clip is cut in its quietest 0.2 s between 15 and 30 s, again and again. Digital silence is left out."""
+    step = rate // 10  # The 0.2 s are two steps, and the cut falls between them. No piece is shorter than one step.
+    longest = PIECE_SECONDS * rate
     while len(clip):
-        cut, step = len(clip), rate // 10
-        if cut > PIECE_SECONDS * rate:
-            first = PIECE_SECONDS * rate // 2
-            power = clip[first : min(PIECE_SECONDS * rate, cut - rate)].unfold(0, 2 * step, step).square().sum(-1)
-            cut = first + (int(power.argmin()) + 1) * step
-        if clip[:cut].any():
-            yield torch.nn.functional.pad(clip[:cut], (0, max(step - cut, 0)))
-        clip = clip[cut:]
+        cut = len(clip)
+        if cut > longest:
+            earliest = longest // 2
+            latest = min(longest, len(clip) - rate)  # At least a second is left for the next piece.
+            power = clip[earliest:latest].unfold(0, 2 * step, step).square().sum(-1)
+            cut = earliest + (int(power.argmin()) + 1) * step
+        piece, clip = clip[:cut], clip[cut:]
+        if piece.any():
+            yield torch.nn.functional.pad(piece, (0, max(step - cut, 0)))
