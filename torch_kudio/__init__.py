@@ -12,6 +12,7 @@ from typing import Any
 __version__ = "0.2.0"
 
 _STUB = Path(__file__).with_suffix(".pyi").read_text(encoding="utf-8")
+# Each public name, and the module that it comes from. For a submodule that is ".", the package itself.
 _HOMES = {name: home for home, name in re.findall(r"^from (\S+) import (\w+)", _STUB, re.MULTILINE)}
 
 __all__ = sorted(name for name, home in _HOMES.items() if home != ".")
@@ -22,7 +23,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if _HOMES[name] == ".":
         return importlib.import_module(f".{name}", __name__)
-    value = globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    value = getattr(importlib.import_module(_HOMES[name], __name__), name)
+    globals()[name] = value  # The next use then finds the name without this function.
     return value
 
 

@@ -26,6 +26,7 @@ SampleRates: TypeAlias = int | Tensor | np.ndarray | Sequence[int]
 MAX_SAMPLE_RATE = 384_000
 LEAST_PADDED_TIME = 32  # A batch that is padded to fewer samples might be refused as (time, channels).
 
+_MOST_CHANNELS = 16  # A longer last axis is always taken for time.
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _PCM_FULL_SCALE = {torch.uint8: 2**7, torch.int8: 2**7, torch.int16: 2**15, torch.int32: 2**31}
 _layout = threading.local()  # torch.compile can trace this, and not a ContextVar.
@@ -68,18 +69,20 @@ class WholePair:
 
     def own_lengths(self) -> tuple[Tensor, Tensor]:
         """The samples that count in each row of the estimate, and of the reference."""
-        e, r = (self.estimate, self.estimate_lengths), (self.reference, self.reference_lengths)
-        return lengths_or_full(*e), lengths_or_full(*r)
+        estimate_lengths = lengths_or_full(self.estimate, self.estimate_lengths)
+        reference_lengths = lengths_or_full(self.reference, self.reference_lengths)
+        return estimate_lengths, reference_lengths
 
 
 class TimeIsLast:
     """A context for calling metrics on frames or rows of checked signals, which may look like (time, channels)."""
 
     def __enter__(self) -> None:
-        self.before, _layout.known = getattr(_layout, "known", False), True
+        self.known_before = getattr(_layout, "known", False)
+        _layout.known = True
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        _layout.known = self.before
+        _layout.known = self.known_before
 
 
 @shared
@@ -87,9 +90,9 @@ def as_batch(estimate: Signal, reference: Signal, lengths: Lengths = None) -> Ba
     """Check a pair, cut it to one time axis, broadcast it and flatten its leading axes."""
     e, r = as_signals(estimate, reference)
     shape = broadcast_axes(e, r)
-    rows = as_lengths(lengths, shape, max(e.shape[-1], r.shape[-1]), e.device)
+    row_lengths = as_lengths(lengths, shape, max(e.shape[-1], r.shape[-1]), e.device)
     e, r = cut_to_shorter(e, r)
-    return Batch(as_rows(e, shape), as_rows(r, shape), rows, shape)
+    return Batch(as_rows(e, shape), as_rows(r, shape), row_lengths, shape)
 
 
 @shared
@@ -101,7 +104,8 @@ def as_whole_pair(estimate: Signal, reference: Signal, lengths: PairLengths = No
         e_lengths = as_lengths(lengths[0], shape, e.shape[-1], e.device)
         r_lengths = as_lengths(lengths[1], shape, r.shape[-1], e.device)
     else:
-        e_lengths = r_lengths = as_lengths(lengths, shape, max(e.shape[-1], r.shape[-1]), e.device)  # type: ignore[arg-type]
+        longer = max(e.shape[-1], r.shape[-1])
+        e_lengths = r_lengths = as_lengths(lengths, shape, longer, e.device)  # type: ignore[arg-type]
     return WholePair(as_rows(e, shape), as_rows(r, shape), e_lengths, r_lengths, shape)
 
 
@@ -150,12 +154,12 @@ def as_signal(signal: Signal, name: str) -> Tensor:
 
 def broadcast_axes(e: Tensor, r: Tensor, trailing: int = 1) -> tuple[int, ...]:
     """The broadcast shape of all axes but the last `trailing`."""
-    a, b = tuple(e.shape)[:-trailing], tuple(r.shape)[:-trailing]
-    if a == b:
-        return a
-    if any(m != n and m != 1 and n != 1 for m, n in zip(a, b, strict=True)):
+    e_axes, r_axes = tuple(e.shape)[:-trailing], tuple(r.shape)[:-trailing]
+    if e_axes == r_axes:
+        return e_axes
+    if any(m != n and m != 1 and n != 1 for m, n in zip(e_axes, r_axes, strict=True)):
         raise InputError(f"{shapes_of(e, r)} do not match: each leading axis must be equal in both, or of size 1.")
-    return tuple(n if m == 1 else m for m, n in zip(a, b, strict=True))
+    return tuple(n if m == 1 else m for m, n in zip(e_axes, r_axes, strict=True))
 
 
 def cut_to_shorter(e: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
@@ -187,14 +191,7 @@ def as_lengths(lengths: Lengths, shape: tuple[int, ...], time: int, device: torc
     # The kernels read them again in the backward pass, by when the caller may have changed its tensor in place.
     copy = isinstance(lengths, Tensor) and torch.is_grad_enabled()
     if not isinstance(lengths, Tensor):
-        try:
-            if isinstance(lengths, np.ndarray):
-                lengths = lengths.astype(np.int64 if lengths.dtype.kind in "iu" else lengths.dtype)
-            elif isinstance(lengths, (list, tuple)):
-                lengths = [entry.item() if isinstance(entry, np.generic) else entry for entry in lengths]
-            lengths = torch.tensor(lengths)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"lengths must be an integer tensor or a list of sample counts ({error}).") from error
+        lengths = _lengths_as_tensor(lengths)
     if (lengths.is_floating_point() and lengths.numel()) or lengths.is_complex() or lengths.dtype == torch.bool:
         raise InputError(
             f"lengths must be whole numbers of samples, not {lengths.dtype}. "
@@ -219,7 +216,9 @@ def as_lengths(lengths: Lengths, shape: tuple[int, ...], time: int, device: torc
         lengths = lengths.reshape(given + (1,) * (len(shape) - len(given))).expand(shape)
     if copy or lengths.dtype != torch.int64 or lengths.device != device:
         lengths = moved(lengths.to(torch.int64, copy=copy, memory_format=torch.contiguous_format), device)
-    return (lengths if lengths.ndim == 1 else lengths.reshape(-1)).contiguous()
+    if lengths.ndim != 1:
+        lengths = lengths.reshape(-1)
+    return lengths.contiguous()
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
@@ -273,7 +272,9 @@ def as_sample_rate(sample_rate: SampleRates) -> int:
 def rates_of(sample_rate: SampleRates) -> list[int]:
     """One rate or one for each clip, as a checked list."""
     given = sample_rate.tolist() if isinstance(sample_rate, (Tensor, np.ndarray)) else sample_rate
-    return [as_sample_rate(rate) for rate in (given if isinstance(given, (list, tuple)) else [given])]
+    if isinstance(given, (list, tuple)):
+        return [as_sample_rate(rate) for rate in given]
+    return [as_sample_rate(given)]
 
 
 def shapes_of(e: Tensor, r: Tensor) -> str:
@@ -295,8 +296,21 @@ def shared_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
+def _lengths_as_tensor(lengths: Any) -> Tensor:
+    """Lengths from an array, a list or a number. The caller checks their dtype and shape."""
+    try:
+        if isinstance(lengths, np.ndarray):
+            lengths = lengths.astype(np.int64 if lengths.dtype.kind in "iu" else lengths.dtype)
+        elif isinstance(lengths, (list, tuple)):
+            lengths = [entry.item() if isinstance(entry, np.generic) else entry for entry in lengths]
+        return torch.tensor(lengths)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"lengths must be an integer tensor or a list of sample counts ({error}).") from error
+
+
 def _channels_last(signal: Tensor) -> bool:
-    return 0 < signal.shape[-1] <= 16 and signal.shape[-2] >= max(32, 8 * signal.shape[-1])
+    """Whether a signal looks like (time, channels): its last axis is short, and the one before it is much longer."""
+    return 0 < signal.shape[-1] <= _MOST_CHANNELS and signal.shape[-2] >= max(32, 8 * signal.shape[-1])
 
 
 def _from_numpy(array: np.ndarray, name: str) -> Tensor:

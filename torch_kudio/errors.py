@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 from types import FrameType, ModuleType
 
+_MOST_ITEMS_NAMED = 8  # A warning only counts the items after these.
+
 
 class KudioError(Exception):
     """Base of every error that the package raises."""
@@ -38,13 +40,18 @@ class ItemWarning(KudioWarning):
 
     def __init__(self, template: str, items: Sequence[int] = (), shape: tuple[int, ...] = ()) -> None:
         super().__init__(template, items, shape)
-        self.template, self.items, self.shape = template, items, shape
+        self.template = template
+        self.items = items
+        self.shape = shape
 
     def __str__(self) -> str:
-        names = [item_name(index, self.shape) for index in self.items[:8]]
-        more = f" and {len(self.items) - 8} more" if len(self.items) > 8 else ""
-        named = f"item{'s' if len(self.items) > 1 else ''} {', '.join(names)}{more}" if self.shape else "the clip"
-        return self.template.replace("{}", named, 1)
+        if not self.shape:
+            return self.template.replace("{}", "the clip", 1)
+        noun = "items" if len(self.items) > 1 else "item"
+        names = ", ".join(item_name(index, self.shape) for index in self.items[:_MOST_ITEMS_NAMED])
+        if len(self.items) > _MOST_ITEMS_NAMED:
+            names += f" and {len(self.items) - _MOST_ITEMS_NAMED} more"
+        return self.template.replace("{}", f"{noun} {names}", 1)
 
 
 def item_name(index: int, shape: tuple[int, ...]) -> str:
@@ -55,11 +62,16 @@ def item_name(index: int, shape: tuple[int, ...]) -> str:
 
 def warn(message: str | Warning, category: type[Warning] = KudioWarning) -> None:
     """Warn, pointing at the nearest caller outside this package and torch's modules."""
-    inner = (os.path.dirname(__file__) + os.sep, os.path.join(os.sep, "torch", "nn", "modules", ""))
+    package_folder = os.path.dirname(__file__) + os.sep
+    torch_modules_folder = os.path.join(os.sep, "torch", "nn", "modules", "")
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and any(folder in frame.f_code.co_filename for folder in inner):
-        frame, level = frame.f_back, level + 1
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if package_folder not in file and torch_modules_folder not in file:
+            break
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 

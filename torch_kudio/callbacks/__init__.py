@@ -18,7 +18,8 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = ".perceptual" if name.startswith("pesq") else ".scorers"
-        value = globals()[name] = getattr(importlib.import_module(home, __name__), name)
+        value = getattr(importlib.import_module(home, __name__), name)
+        globals()[name] = value  # The next use then finds the name without this function.
         return value
 
 

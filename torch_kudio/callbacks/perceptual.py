@@ -71,7 +71,9 @@ def pesq_label(sample_rate: int, mode: str = "auto", scale: str = "lqo") -> str:
     >>> pesq_label(48000), pesq_label(16000, scale="raw")
     ('PESQ (wb, LQO)', 'PESQ (nb, raw)')
     """
-    return f"PESQ ({band_of(sample_rate, mode, scale)}, {'LQO' if scale == 'lqo' else 'raw'})"
+    band = band_of(sample_rate, mode, scale)
+    scale_name = "LQO" if scale == "lqo" else "raw"
+    return f"PESQ ({band}, {scale_name})"
 
 
 def check_pesq_options(mode: str, scale: str) -> None:
@@ -137,6 +139,7 @@ def on_scale(lqo: Scores, scale: str) -> Scores:
 
 
 def _converted(clip: Samples, sample_rate: int) -> Samples:
+    """A clip at the sample rate at which PESQ scores it."""
     if sample_rate in (8000, 16_000):
         return clip
     estimate, reference = (rates.convert(torch.from_numpy(signal), sample_rate).numpy() for signal in clip)

@@ -41,7 +41,8 @@ def estoi(
 def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers: int | None = None) -> Scores:
     """BSS-eval SDR in dB by mir_eval, `(..., time) -> (...)`, held within 120 dB of zero."""
     install = "'mir_eval<0.9'"
-    if not hasattr(require("mir_eval.separation", "callbacks.sdr", install), "bss_eval_sources"):
+    separation = require("mir_eval.separation", "callbacks.sdr", install)
+    if not hasattr(separation, "bss_eval_sources"):
         raise DependencyError(f"This mir_eval has no bss_eval_sources. Use torch_kudio.sdr, or: pip install {install}")
     return _run("SDR", worker.sdr, estimate, reference, lengths, workers)
 
@@ -76,7 +77,7 @@ def wrap(
         raise InputError(f"muted must be None or the number that a muted estimate scores, not {muted!r}.")
     if not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-    worker_count(workers)
+    worker_count(workers)  # This only checks the option.
     name = getattr(fn, "__name__", type(fn).__name__)
     scorer = functools.partial(worker.custom, fn=fn, muted=muted)
 
@@ -85,7 +86,8 @@ def wrap(
     ) -> Scores:
         return _run(name, scorer, estimate, reference, lengths, workers, timeout)
 
-    wrapped.__name__, wrapped.__doc__ = name, fn.__doc__
+    wrapped.__name__ = name
+    wrapped.__doc__ = fn.__doc__
     return metric(wrapped)
 
 
@@ -98,6 +100,7 @@ def _run(
     workers: int | None,
     timeout: float = TIMEOUT_SECONDS,
 ) -> Scores:
+    """Score each item whole in the pool, and wait for the scores."""
     workers = worker_count(workers)
     batch = as_batch(estimate, reference, lengths)
     pair = WholePair(batch.estimate, batch.reference, batch.lengths, batch.lengths, batch.shape)

@@ -37,10 +37,12 @@ class AudioEvaluate:
     def __init__(
         self, clean_list: Sequence, noisy_list: Sequence, *, pesq_mode: str = "auto", pesq_scale: str = "lqo"
     ) -> None:
-        self.clean_list, self.noisy_list = clean_list, noisy_list
+        self.clean_list = clean_list
+        self.noisy_list = noisy_list
         self._check_count(noisy_list, "noisy_list")
         check_pesq_options(16_000, pesq_mode, pesq_scale)  # The rate at which every mode exists.
-        self.pesq_mode, self.pesq_scale = pesq_mode, pesq_scale
+        self.pesq_mode = pesq_mode
+        self.pesq_scale = pesq_scale
         self.pesq_status, self.stoi_status, self.sdr_status = check_metrics_install()
         self.enhanced_list: Sequence | None = None
         columns = [column for column in _COLUMNS if column != "PESQ" or self.pesq_status]
@@ -68,7 +70,8 @@ class AudioEvaluate:
         methods = self.score_dict["Enh_method"]
         methods.append(enhance_method)
         for column in columns:
-            baseline, *means = _comparable_means([[row[column] for row in system] for system in self._systems])
+            scores_by_system = [[row[column] for row in system] for system in self._systems]
+            baseline, *means = _comparable_means(scores_by_system)
             self.score_dict[column][:] = np.round(means[-len(methods) :], 4)
             setattr(self, f"base_{column.lower()}", baseline)
 
@@ -86,7 +89,8 @@ class AudioEvaluate:
         """The baseline's row for each file, followed by `rows`."""
         import pandas as pd
 
-        return pd.DataFrame([*(self._systems[0] if self._systems else ()), *self.rows])
+        baseline_rows = self._systems[0] if self._systems else []
+        return pd.DataFrame([*baseline_rows, *self.rows])
 
     def sdr_score(self) -> tuple[float, float]:
         """The mean SDR of the noisy files and of `enhanced_list`, scored afresh."""
@@ -133,19 +137,25 @@ class AudioEvaluate:
         return self.enhanced_list
 
     def _score(self, method: str, files: Sequence, columns: Sequence[str]) -> list[dict[str, Any]]:
+        """A row with these columns for each of one method's files."""
         names = [column.lower() for column in columns]
         pairs = progress(zip(self.clean_list, files, strict=True), method)
         scores = score_files(pairs, names, self.pesq_mode, self.pesq_scale)
-        return [
-            {"method": method, "clean": str(clean), "noisy": str(noisy), "file": str(file)}
-            | {column: values[column.lower()] for column in columns}
-            for clean, noisy, file, values in zip(self.clean_list, self.noisy_list, files, scores, strict=True)
-        ]
+        rows = []
+        for clean, noisy, file, values in zip(self.clean_list, self.noisy_list, files, scores, strict=True):
+            row: dict[str, Any] = {"method": method, "clean": str(clean), "noisy": str(noisy), "file": str(file)}
+            for column in columns:
+                row[column] = values[column.lower()]
+            rows.append(row)
+        return rows
 
     def _score_again(self, column: str) -> tuple[float, float]:
         systems = {"Baseline": self.noisy_list, "enhanced": self._enhanced()}
-        scores = [[row[column] for row in self._score(method, files, [column])] for method, files in systems.items()]
-        before, after = _paired_means(scores)
+        scores_by_system = []
+        for method, files in systems.items():
+            rows = self._score(method, files, [column])
+            scores_by_system.append([row[column] for row in rows])
+        before, after = _paired_means(scores_by_system)
         return before, after
 
 
@@ -161,5 +171,6 @@ def _comparable_means(systems: Sequence[Sequence[float]]) -> list[float]:
     scored = [index for index in range(1, len(systems)) if np.isfinite(systems[index]).any()]
     means = np.full(len(systems), math.nan)
     if scored:
-        means[[0, *scored]] = _paired_means([systems[index] for index in (0, *scored)])
+        compared = [0, *scored]  # The baseline is the first system.
+        means[compared] = _paired_means([systems[index] for index in compared])
     return means.tolist()

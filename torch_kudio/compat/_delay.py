@@ -57,11 +57,13 @@ class Alignment:
 
     def apply(self, ref: ArrayLike, deg: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Views of what the two share at this delay. Time is the first axis, and dtypes are kept."""
-        ref, deg = np.asarray(ref)[max(-self.delay, 0) :], np.asarray(deg)[max(self.delay, 0) :]
+        ref = np.asarray(ref)[max(-self.delay, 0) :]
+        deg = np.asarray(deg)[max(self.delay, 0) :]
         return ref[: len(deg)], deg[: len(ref)]
 
     def __str__(self) -> str:
-        shift, correlation = torch.tensor(self.delay), torch.tensor(self.correlation, dtype=torch.float64)
+        shift = torch.tensor(self.delay)
+        correlation = torch.tensor(self.correlation, dtype=torch.float64)
         rate: Any = self.sr or math.inf
         return str(alignment.Alignment(shift, correlation, torch.tensor(self.overlap), rate))
 

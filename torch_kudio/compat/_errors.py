@@ -12,7 +12,8 @@ class DependencyError(errors.DependencyError):
 
     def __init__(self, package: str, extra: str | None = None) -> None:
         super().__init__(package, extra)
-        self.package, self.extra = package, extra
+        self.package = package
+        self.extra = extra
 
     def __str__(self) -> str:
         target = f'"torch-kudio[{self.extra}]"' if self.extra else self.package

@@ -10,7 +10,8 @@ def raw_pesq(program: str, rate: int, reference: object, degraded: object) -> fl
     command = [program, f"+{rate}", _as_argument(reference), _as_argument(degraded)]
     output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace").stdout
     # The last line ends in "= <raw>", or since version 2.0 in "= <raw> <MOS-LQO>".
-    ending = output.strip().rpartition("\n")[2].rpartition("= ")[2]
+    last_line = output.strip().split("\n")[-1]
+    ending = last_line.split("= ")[-1]
     try:
         raw, *_ = map(float, ending.split())
     except ValueError:

@@ -16,7 +16,7 @@ PESQ_RATES = (8_000, 16_000)
 
 log = logging.getLogger(__package__)
 
-# Why each of these may be skipped. The others give their NaN without a word.
+# What each of these metrics needs, for the warning about a skipped pair. The others give NaN without a warning.
 _NEEDS = {
     "pesq": "a reference of at least 0.25 s with speech in it",
     "stoi": "about 0.4 s of the reference that is not silence",
@@ -34,34 +34,44 @@ def check_pesq_options(sr: int, mode: str, scale: str) -> None:
     """Refuse what the package refuses, and also the rates that it would convert."""
     if sr not in PESQ_RATES:
         raise InputError(f"PESQ takes 8000 or 16000 Hz, not {sr}. Resample, or call torch_kudio.pesq, which does.")
-    callbacks.pesq_label(sr, mode, scale)
+    callbacks.pesq_label(sr, mode, scale)  # This raises for a wrong mode or scale.
 
 
 class PairScores:
-    """Scores of some pairs in the making: the native ones are computed at once, while PESQ runs in the pool."""
+    """The scores of some pairs. The native metrics are computed at once, and PESQ goes on in the pool."""
 
     def __init__(self, pairs: Sequence[Pair], sr: int, names: Sequence[str], pesq_mode: str, pesq_scale: str) -> None:
-        self._names, self._count = names, len(pairs)
+        self._names = names
+        self._count = len(pairs)
         if "pesq" in names:
             check_pesq_options(sr, pesq_mode, pesq_scale)
-        else:  # kudio does not look at them then.
+        else:  # Without PESQ, kudio ignores these two options even if they are wrong.
             pesq_mode, pesq_scale = "auto", "lqo"
-        (e, e_lengths), (r, r_lengths) = (stacked(side, "signal") for side in zip(*pairs, strict=True))
+        e, e_lengths = stacked([pair.estimate for pair in pairs], "signal")
+        r, r_lengths = stacked([pair.reference for pair in pairs], "signal")
         try:
             measures = scoring.select(names, sr, pesq_mode, pesq_scale) if names else ()
             self._jobs = scoring.start(e, r, sr, measures, lengths=(e_lengths, r_lengths))
         except errors.DependencyError as error:
-            raise DependencyError("pesq", "pesq") from error
+            raise DependencyError("pesq", extra="pesq") from error
 
     def results(self, subjects: Sequence[str] = ("this pair",), logged: Sequence[str] = ()) -> list[dict[str, float]]:
-        """Wait for the scores. A skipped one gets a warning, or a log line if its name is in `logged`."""
+        """Wait for the scores, and give a dict of them for each pair.
+
+        A skipped score gets a warning, or a log line if its metric is in `logged`. `subjects` names the pairs there.
+        """
         columns, _ = scoring.collect(self._jobs)
-        scores = {name: column.scores for name, column in columns.items()}
-        for name in (name for name in scores if name in _NEEDS):
-            for index in scores[name].skipped.nonzero().flatten().tolist():
-                report = log.warning if name in logged else warn
+        for name, column in columns.items():
+            if name not in _NEEDS:
+                continue
+            report = log.warning if name in logged else warn
+            for index in column.scores.skipped.nonzero().flatten().tolist():
                 report(f"{name.upper()} is undefined for {subjects[index]}: it needs {_NEEDS[name]}.")
-        return [{name: float(scores[name].value[index]) for name in self._names} for index in range(self._count)]
+
+        rows = []
+        for index in range(self._count):
+            rows.append({name: float(columns[name].scores.value[index]) for name in self._names})
+        return rows
 
 
 class TolerantPairScores:
@@ -76,11 +86,16 @@ class TolerantPairScores:
         pesq_scale: str,
         subjects: Sequence[str] = ("this pair",),
     ) -> None:
-        self._names, self._subjects = names, subjects
+        self._names = names
+        self._subjects = subjects
         self._jobs = []
         with contextlib.suppress(KudioError):  # Together, the native metrics leave the cores to the pool.
             self._jobs.append(PairScores(pairs, sr, names, pesq_mode, pesq_scale))
-        for name in () if self._jobs else names:
+        if self._jobs:
+            return
+
+        # One of the metrics has refused the pairs, so each is tried alone.
+        for name in names:
             try:
                 self._jobs.append(PairScores(pairs, sr, [name], pesq_mode, pesq_scale))
             except KudioError as error:
@@ -88,7 +103,7 @@ class TolerantPairScores:
                     log.warning("No %s for %s: %s", name.upper(), subject, error)
 
     def results(self) -> list[dict[str, float]]:
-        """Wait for the scores."""
+        """Wait for the scores, and give a dict of them for each pair."""
         rows = [dict.fromkeys(self._names, math.nan) for _ in self._subjects]
         for job in self._jobs:
             for row, values in zip(rows, job.results(self._subjects, logged=("pesq", "sdr")), strict=True):

@@ -38,7 +38,8 @@ def pesq(ref: ArrayLike, deg: ArrayLike, sr: int, *, mode: str = "auto", scale: 
 
     `mode` is `"nb"`, `"wb"` or `"auto"`, and `scale` is `"lqo"` or `"raw"`, as in `torch_kudio.pesq`.
     """
-    return PairScores([as_squeezed_pair(ref, deg)], int(sr), ["pesq"], mode, scale).results()[0]["pesq"]
+    (scores,) = PairScores([as_squeezed_pair(ref, deg)], int(sr), ["pesq"], mode, scale).results()
+    return scores["pesq"]
 
 
 def score(
@@ -58,22 +59,23 @@ def score(
     if metrics is None:
         names = _runnable(compat.METRICS, int(sr))
     else:
-        names = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
-        if unknown := [name for name in names if name not in compat.METRICS]:
-            raise InputError(f"There is no metric called {unknown[0]!r}. The names are {', '.join(compat.METRICS)}.")
-    return PairScores([as_squeezed_pair(ref, deg)], int(sr), names, pesq_mode, pesq_scale).results()[0]
+        names = [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics))
+        for name in names:
+            if name not in compat.METRICS:
+                raise InputError(f"There is no metric called {name!r}. The names are {', '.join(compat.METRICS)}.")
+    (scores,) = PairScores([as_squeezed_pair(ref, deg)], int(sr), names, pesq_mode, pesq_scale).results()
+    return scores
 
 
 def eval_metrics(
     rate: int, ref: ArrayLike, deg: ArrayLike, *, pesq_mode: str = "auto", pesq_scale: str = "lqo"
 ) -> tuple[float | None, float | None, float | None]:
     """`(pesq, stoi, sdr)`, with None for each that is not installed or cannot score this pair."""
-    check_metrics_install()
-    names = ("pesq", "stoi", "sdr")
-    job = TolerantPairScores(
-        [as_squeezed_pair(ref, deg)], int(rate), _runnable(names, int(rate)), pesq_mode, pesq_scale
-    )
-    values = {name: value for name, value in job.results()[0].items() if not math.isnan(value)}
+    check_metrics_install()  # This logs a missing PESQ.
+    pair = as_squeezed_pair(ref, deg)
+    names = _runnable(("pesq", "stoi", "sdr"), int(rate))
+    (scores,) = TolerantPairScores([pair], int(rate), names, pesq_mode, pesq_scale).results()
+    values = {name: value for name, value in scores.items() if not math.isnan(value)}
     return values.get("pesq"), values.get("stoi"), values.get("sdr")
 
 
@@ -91,4 +93,5 @@ def _log_missing_pesq() -> None:
 
 
 def _runnable(names: Sequence[str], sr: int) -> list[str]:
+    """The names, less PESQ if it is not installed or does not take this sample rate."""
     return [name for name in names if name != "pesq" or (sr in PESQ_RATES and pesq_installed())]

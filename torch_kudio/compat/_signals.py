@@ -38,10 +38,11 @@ def as_mono(signal: ArrayLike, name: str) -> np.ndarray:
 
 def as_pair(ref: ArrayLike, deg: ArrayLike, names: tuple[str, str] = ("ref", "deg")) -> Pair:
     """Both signals whole. Unequal lengths get a warning, or past `MAX_LENGTH_MISMATCH` an error."""
-    pair = Pair(reference=as_mono(ref, names[0]), estimate=as_mono(deg, names[1]))
+    ref_name, deg_name = names
+    pair = Pair(reference=as_mono(ref, ref_name), estimate=as_mono(deg, deg_name))
     shorter, longer = sorted(map(len, pair))
     if shorter < longer:
-        sizes = f"{names[0]} has {len(pair.reference)} samples and {names[1]} has {len(pair.estimate)}"
+        sizes = f"{ref_name} has {len(pair.reference)} samples and {deg_name} has {len(pair.estimate)}"
         if (longer - shorter) / longer > compat.MAX_LENGTH_MISMATCH:
             raise InputError(
                 f"{sizes}: the difference is more than MAX_LENGTH_MISMATCH ({compat.MAX_LENGTH_MISMATCH:g}) of the "

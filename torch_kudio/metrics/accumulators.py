@@ -105,7 +105,8 @@ class PES(Accumulator):
         permute: bool = False,
         **kwargs: Unpack[MetricOptions],
     ) -> None:
-        super().__init__(_framing(frame_length, hop_length, silence_db, partial_frame), improvement, permute, kwargs)
+        options = _framing(frame_length, hop_length, silence_db, partial_frame)
+        super().__init__(options, improvement, permute, kwargs)
 
 
 class EPS(Accumulator):
@@ -188,13 +189,14 @@ class PESQ(Accumulator):
         **kwargs: Unpack[MetricOptions],
     ) -> None:
         sample_rate = as_sample_rate(sample_rate)
-        worker_count(workers)
+        worker_count(workers)  # This only checks the option.
         super().__init__({"sample_rate": sample_rate, "mode": mode, "scale": scale}, improvement, permute, kwargs)
         self._workers = workers
         try_out([self._measure], sample_rate)
 
 
 def _framing(length: int, hop: int | None, silence_db: float | None, partial_frame: bool) -> dict[str, Any]:
+    """The options that PES and EPS share, checked."""
     length, hop, _ = grid_for(length, hop)
     return {
         "frame_length": length,

@@ -7,6 +7,7 @@ from scipy.io import wavfile
 from torch import Tensor
 
 SAMPLE_RATE = 16_000
+_FULL_SCALE = 2**15
 
 
 def paths() -> list[Path]:
@@ -16,13 +17,18 @@ def paths() -> list[Path]:
 
 def speech() -> list[Tensor]:
     """Each sentence as a float32 waveform."""
-    return [torch.from_numpy(wavfile.read(path)[1] / 32768).float() for path in paths()]
+    sentences = []
+    for path in paths():
+        _, pcm = wavfile.read(path)
+        sentences.append(torch.from_numpy(pcm / _FULL_SCALE).float())
+    return sentences
 
 
 def noisy_pair(clips: int = 4, seconds: float = 3.0, snr_db: float = 10.0, seed: int = 0) -> tuple[Tensor, Tensor]:
     """`(noisy, clean)`, each `(clips, time)`: stretches of the sentences joined end to end, in white noise."""
     generator = torch.Generator().manual_seed(seed)
-    joined, time = torch.cat(speech()), round(seconds * SAMPLE_RATE)
+    joined = torch.cat(speech())
+    time = round(seconds * SAMPLE_RATE)
     starts = torch.randint(len(joined), (clips,), generator=generator).tolist()
     looped = joined.repeat(time // len(joined) + 2)
     clean = torch.stack([looped[start : start + time] for start in starts])
