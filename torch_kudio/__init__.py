@@ -1,5 +1,14 @@
 """Speech and music quality metrics for PyTorch: exact, batched, differentiable and fast.
 
+A metric takes the estimate first and the reference second, as tensors or NumPy arrays with time as the last axis. Each
+waveform along the other axes is an item, and gets its own score. That score is NaN if the item holds NaN or inf (it has
+failed), or if its reference gives the metric nothing to measure (it is skipped).
+
+>>> import torch_kudio as tk
+>>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+>>> tk.si_sdr(noisy, clean).round()
+tensor([10., 10.])
+
 The public names are those that `__init__.pyi` imports. Each loads on first use, so that the command and the scoring
 workers start without importing torch.
 """

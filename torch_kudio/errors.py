@@ -12,23 +12,72 @@ _MOST_ITEMS_NAMED = 8  # A warning only counts the items after these.
 
 
 class KudioError(Exception):
-    """Base of every error that the package raises."""
+    """The base class of the package's errors.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> try:
+        ...     tk.measure("no such metric")
+        ... except tk.KudioError as error:
+        ...     print(type(error).__name__)
+        InputError
+    """
 
 
 class InputError(KudioError, ValueError):
-    """An argument cannot be scored as given; the message says what to change."""
+    """An argument cannot be scored as given, and the message says what to change. It is also a `ValueError`.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> try:
+        ...     tk.segmental_snr(torch.ones(1000), torch.ones(1000), frame_length=0)
+        ... except tk.InputError as error:
+        ...     print(error)
+        frame_length must be a positive whole number, not 0.
+    """
 
 
 class DependencyError(KudioError, ImportError):
-    """An optional package is missing or does not load; the message names the install command."""
+    """An optional package is missing or does not load. It is also an `ImportError`.
+
+    The message gives the command that installs the package.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> try:
+        ...     metric = tk.metrics.PESQ(16000, workers=0)
+        ... except tk.DependencyError:  # The pesq package is not installed.
+        ...     metric = tk.metrics.STOI(16000)
+    """
 
 
 class KudioWarning(UserWarning):
-    """Base of every warning that the package gives."""
+    """The base class of the package's warnings. It is a `UserWarning`.
+
+    Example:
+        >>> import warnings
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("ignore", tk.KudioWarning)  # Signals of unequal lengths are cut, with a warning.
+        ...     tk.snr(torch.full((1000,), 1.1), torch.ones(990)).round()
+        tensor(20.)
+    """
 
 
 class KernelWarning(KudioWarning):
-    """A fused kernel could not load or compile, so plain PyTorch runs in its place."""
+    """A fused kernel could not load or compile, so plain PyTorch runs in its place, more slowly.
+
+    Example:
+        >>> import warnings
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", tk.KernelWarning)  # Raise instead of falling back.
+        ...     tk.snr(torch.full((1000,), 1.1), torch.ones(1000)).round()
+        tensor(20.)
+    """
 
 
 class FailedFilesWarning(KudioWarning):

@@ -37,25 +37,30 @@ def pesq(
     workers: int | None = None,
     context: Context | None = None,
 ) -> Result:
-    """Perceptual evaluation of speech quality, `(..., time) -> (...)`. Higher is better; there is no gradient.
+    """Perceptual evaluation of speech quality (ITU-T P.862), computed by the `pesq` package in worker processes.
 
-    Both signals are taken whole, so their time axes may differ. A reference under 0.25 s or without speech gives NaN,
-    and a muted estimate 1.0 (raw -0.5). A clip that could overrun PESQ's table of 50 utterances is split at pauses and
-    averaged by duration, with a warning.
+    Higher is better, and there is no gradient. Both signals are taken whole. A clip that could overrun PESQ's table of
+    50 utterances is split at pauses and averaged by duration, with a warning.
 
     Args:
-        sample_rate: In Hz. Rates other than 8 and 16 kHz are converted to 16 kHz (to 8 kHz from below 16).
-        lengths: Samples per item, or `(estimate_lengths, reference_lengths)`.
-        mode: "nb" (P.862), "wb" (P.862.2), or "auto": wideband from 16 kHz up, unless `scale="raw"`.
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`. Its time axis may differ from the estimate's.
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers. If the two signals
+            differ in that, give `(estimate_lengths, reference_lengths)`.
+        mode: "nb" (P.862), "wb" (P.862.2), or "auto", which is wideband from 16 kHz up unless the scale is "raw".
         scale: "lqo" for MOS-LQO, or "raw" for the narrowband score before the mapping of P.862.1.
-        workers: Processes to use. None is this rank's share of the cores; 0 runs in the calling process.
+        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+
+    Returns:
+        The score as `(...)`, from 1.0 for an all-zero estimate to 4.64 (wideband) or 4.55 (narrowband). The raw scale
+        runs from -0.5 to 4.5. An item gets NaN if its reference is under 0.25 s or holds no speech.
 
     Example:
-        >>> import pytest; _ = pytest.importorskip("pesq")
-        >>> from torch_kudio import samples
-        >>> _, clean = samples.noisy_pair(clips=2)
-        >>> pesq(clean, clean, 16000).round(decimals=2)
-        tensor([4.6400, 4.6400])
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=20)
+        >>> print(f"{tk.pesq(noisy, clean, 16000, workers=0).item():.1f}")
+        1.6
     """
     band = band_of(sample_rate, mode, scale)
     pair = as_whole_pair(estimate, reference, lengths)
@@ -68,8 +73,18 @@ def pesq(
 def pesq_label(sample_rate: int, mode: str = "auto", scale: str = "lqo") -> str:
     """A column heading that says which PESQ these options give.
 
-    >>> pesq_label(48000), pesq_label(16000, scale="raw")
-    ('PESQ (wb, LQO)', 'PESQ (nb, raw)')
+    Args:
+        sample_rate: In Hz.
+        mode: The `mode` of `pesq`: "auto", "wb" or "nb".
+        scale: The `scale` of `pesq`: "lqo" or "raw".
+
+    Returns:
+        The heading, with the band and the scale.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> tk.callbacks.pesq_label(48000), tk.callbacks.pesq_label(16000, scale="raw")
+        ('PESQ (wb, LQO)', 'PESQ (nb, raw)')
     """
     band = band_of(sample_rate, mode, scale)
     scale_name = "LQO" if scale == "lqo" else "raw"

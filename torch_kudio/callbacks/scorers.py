@@ -21,7 +21,27 @@ from .pool import worker_count
 def stoi(
     estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None, workers: int | None = None
 ) -> Scores:
-    """STOI by pystoi, `(..., time) -> (...)`. `torch_kudio.stoi` gives the same number faster, with a gradient."""
+    """STOI (Taal et al. 2011), computed by pystoi in worker processes.
+
+    `torch_kudio.stoi` gives the same number faster, and with a gradient.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+
+    Returns:
+        The score as `(...)`. It is 0 for an all-zero estimate, and NaN if the reference has less than about 0.4 s of
+        speech.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=10)
+        >>> print(f"{tk.callbacks.stoi(noisy, clean, 16000, workers=0).item():.2f}")
+        0.96
+    """
     require("pystoi", "callbacks.stoi")
     scorer = functools.partial(worker.stoi, sample_rate=as_sample_rate(sample_rate), extended=False)
     return _run("STOI", scorer, estimate, reference, lengths, workers)
@@ -31,7 +51,27 @@ def stoi(
 def estoi(
     estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None, workers: int | None = None
 ) -> Scores:
-    """ESTOI by pystoi, `(..., time) -> (...)`, with the noise that pystoi adds seeded."""
+    """ESTOI (Jensen and Taal 2016), computed by pystoi in worker processes. The noise that pystoi adds is seeded.
+
+    `torch_kudio.estoi` gives the same number faster, and with a gradient.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+
+    Returns:
+        The score as `(...)`. It is 0 for an all-zero estimate, and NaN if the reference has less than about 0.4 s of
+        speech.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=10)
+        >>> print(f"{tk.callbacks.estoi(noisy, clean, 16000, workers=0).item():.2f}")
+        0.85
+    """
     require("pystoi", "callbacks.estoi")
     scorer = functools.partial(worker.stoi, sample_rate=as_sample_rate(sample_rate), extended=True)
     return _run("ESTOI", scorer, estimate, reference, lengths, workers)
@@ -39,7 +79,26 @@ def estoi(
 
 @metric
 def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers: int | None = None) -> Scores:
-    """BSS-eval SDR in dB by mir_eval, `(..., time) -> (...)`, held within 120 dB of zero."""
+    """BSS-eval's SDR in dB (Vincent et al. 2006), computed by mir_eval in worker processes.
+
+    `torch_kudio.sdr` computes the same metric faster, and with a gradient.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+
+    Returns:
+        The SDR as `(...)`, from -120 dB for an all-zero estimate up to 120 dB. An item whose reference is silent gets
+        NaN.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.callbacks.sdr(noisy, clean, workers=0).round()
+        tensor([10., 10.])
+    """
     install = "'mir_eval<0.9'"
     separation = require("mir_eval.separation", "callbacks.sdr", install)
     if not hasattr(separation, "bss_eval_sources"):
@@ -54,20 +113,26 @@ def wrap(
     workers: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
 ) -> Callable[..., Tensor]:
-    """Make a metric `(estimate, reference, *, lengths=None, workers=...)` of a scorer of one NumPy pair.
+    """Make a batched metric from a function that scores one pair of NumPy arrays. It runs in worker processes.
 
-    `fn` gets two 1-D float64 arrays of equal length, finite and without padding. It never sees a silent reference. If
-    it raises, returns NaN, crashes or hangs, that item alone is NaN, with a warning.
+    If the function raises, returns NaN, crashes or hangs, that item alone is NaN, with a warning. With `workers=0`
+    nothing guards against a crash or a hang.
 
     Args:
-        fn: `fn(estimate, reference) -> float`. Lambdas, closures and functions from a notebook work.
+        fn: `fn(estimate, reference) -> float`. It gets two `(time,)` float64 arrays of equal length, finite and without
+            padding, and never a silent reference. Lambdas, closures and functions from a notebook work.
         muted: The score of an all-zero estimate, if `fn` should not be asked.
-        workers: Processes to use. None is this rank's share of the cores; 0 runs in the calling process.
-        timeout: Seconds after which a worker counts as hung.
+        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        timeout: The seconds that one item may take before its worker counts as hung.
+
+    Returns:
+        A function `(estimate, reference, *, lengths=None, workers=...)` that takes `(..., time)` signals and returns
+        `(...)`, without a gradient. An item whose reference is silent gets NaN.
 
     Example:
         >>> import torch
-        >>> peak_error = wrap(lambda estimate, reference: abs(estimate - reference).max(), workers=0)
+        >>> import torch_kudio as tk
+        >>> peak_error = tk.callbacks.wrap(lambda estimate, reference: abs(estimate - reference).max(), workers=0)
         >>> peak_error(torch.tensor([[1.0, 0.5], [1.0, 9.0]]), torch.ones(2, 2), lengths=[2, 1])
         tensor([0.5000, 0.0000])
     """

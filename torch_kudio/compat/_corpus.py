@@ -20,16 +20,32 @@ _COLUMNS = ("PESQ", "STOI", "SDR")
 
 
 class AudioEvaluate:
-    """Scores enhancement methods, and the noisy files as their baseline, against clean references.
+    """Score enhancement methods by PESQ, STOI and SDR, with the noisy files as their baseline.
 
-    All lists of files pair up by position. Channels are averaged before scoring. A file that cannot be read, or that
-    differs from its reference in rate or by too much in length, gets a warning and NaN, and the rest is scored.
+    Call `eval` with each method's files, and then `get_df` for the table. All lists of files pair up by position.
+    Channels are averaged before scoring. A file that cannot be read, or that differs from its reference in rate or by
+    too much in length, gets a warning and NaN, and the rest is scored.
+
+    Args:
+        clean_list: The paths of the clean references.
+        noisy_list: The path of the unprocessed file for each reference.
+        pesq_mode: "nb", "wb", or "auto", which is wideband at 16 kHz unless the scale is "raw".
+        pesq_scale: "lqo" for MOS-LQO, or "raw" for the narrowband score of P.862.
 
     Attributes:
         rows: A dict for each method and file, with `method`, `clean`, `noisy`, `file` and a key per column.
         score_dict: The table of `get_df` as lists, less the baseline. Delete a column here to skip its metric.
         base_pesq, base_stoi, base_sdr: The baseline's means, None until `eval` has run.
         enhanced_list: The files last given to `eval`, which the `*_score` methods read. It may be assigned.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> files = tk.samples.paths()[:1]  # One file stands in for the clean, the noisy and the enhanced ones.
+        >>> evaluator = tk.compat.AudioEvaluate(clean_list=files, noisy_list=files)
+        >>> _ = evaluator.score_dict.pop("PESQ", None)  # Skip the slowest metric.
+        >>> evaluator.eval("copy", enhanced_list=files)
+        >>> evaluator.get_df()[["Enh_method", "STOI"]].to_dict("list")
+        {'Enh_method': ['copy', 'Baseline'], 'STOI': [1.0, 1.0]}
     """
 
     eval_metrics = staticmethod(eval_metrics)
@@ -58,6 +74,10 @@ class AudioEvaluate:
 
         Each column's means are over the files that have a score in the baseline and in every method, so a method with
         an unscored file changes the means of those before it.
+
+        Args:
+            enhance_method: The method's name in the tables.
+            enhanced_list: The path of the method's output for each reference.
         """
         self._check_count(enhanced_list, "enhanced_list")
         self.enhanced_list = enhanced_list
@@ -76,7 +96,10 @@ class AudioEvaluate:
             setattr(self, f"base_{column.lower()}", baseline)
 
     def get_df(self) -> "pd.DataFrame":
-        """Each method's means to four decimals, then a `Baseline` row. Before `eval` there are columns only."""
+        """A table with a row of means for each method, to four decimals, and then a `Baseline` row.
+
+        Its columns are the keys of `score_dict`. Before `eval` it has no rows.
+        """
         import pandas as pd
 
         if not self.score_dict["Enh_method"]:
@@ -86,7 +109,7 @@ class AudioEvaluate:
         return pd.DataFrame({key: [*values, baseline[key]] for key, values in self.score_dict.items()})
 
     def per_file(self) -> "pd.DataFrame":
-        """The baseline's row for each file, followed by `rows`."""
+        """A table with the baseline's row for each file, followed by `rows`. Its columns are the keys of those."""
         import pandas as pd
 
         baseline_rows = self._systems[0] if self._systems else []
@@ -105,9 +128,15 @@ class AudioEvaluate:
         return self._score_again("PESQ")
 
     def pesq_score_exe(self, pesq_exe: str = "pesq.exe", rate: int = 16000) -> tuple[float, float]:
-        """The mean raw narrowband PESQ of the noisy files and of `enhanced_list`, by the ITU's program.
+        """Score the noisy files and `enhanced_list` with the ITU's own PESQ program.
 
-        `pesq_exe` is its path, or its name on PATH. A file for which it prints no score is left out of both means.
+        Args:
+            pesq_exe: The program's path, or its name on PATH.
+            rate: The files' sample rate in Hz: 8000 or 16000.
+
+        Returns:
+            The mean raw narrowband PESQ of the noisy files, and that of the enhanced ones. A file for which the program
+            prints no score is left out of both.
         """
         enhanced_list = self._enhanced()
         program = shutil.which(pesq_exe)

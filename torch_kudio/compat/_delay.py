@@ -18,12 +18,22 @@ from ._signals import as_mono
 
 @dataclass(frozen=True)
 class Alignment:
-    """The offset between two signals at the rate `sr`.
+    """What `find_delay` returns: the offset between two signals, in plain numbers.
 
     Attributes:
         delay: In samples, positive when `deg` lags.
-        correlation: In [-1, 1], over the samples shared at that delay.
-        overlap: The number of those samples.
+        correlation: From -1 to 1, over the samples that the signals share at that delay.
+        sr: The sample rate in Hz.
+        overlap: The number of shared samples.
+
+    Example:
+        >>> import numpy as np
+        >>> import torch_kudio as tk
+        >>> ref = tk.samples.speech()[0].numpy()
+        >>> deg = np.concatenate([np.zeros(128), ref])
+        >>> alignment = tk.compat.find_delay(ref, -deg, 16000)
+        >>> alignment.milliseconds, alignment.inverted, alignment.confident()
+        (8.0, True, True)
     """
 
     delay: int
@@ -52,11 +62,23 @@ class Alignment:
         return abs(self.correlation)
 
     def confident(self, minimum: float | None = None) -> bool:
-        """Whether `strength` reaches `minimum`, by default `MIN_CORRELATION`."""
+        """Whether the signals are alike enough to be the same recording.
+
+        Args:
+            minimum: The least `strength` that counts. The default is `MIN_CORRELATION`.
+        """
         return self.strength >= _threshold(minimum)
 
     def apply(self, ref: ArrayLike, deg: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Views of what the two share at this delay. Time is the first axis, and dtypes are kept."""
+        """Cut two signals to what they share at this delay.
+
+        Args:
+            ref: The clean signal, as `(time, ...)`. Time is the first axis here.
+            deg: The delayed signal, as `(time, ...)`.
+
+        Returns:
+            `(ref, deg)` of equal length, as views that keep their dtypes.
+        """
         ref = np.asarray(ref)[max(-self.delay, 0) :]
         deg = np.asarray(deg)[max(self.delay, 0) :]
         return ref[: len(deg)], deg[: len(ref)]
@@ -69,9 +91,27 @@ class Alignment:
 
 
 def find_delay(ref: ArrayLike, deg: ArrayLike, sr: int, *, max_seconds: float | None = None) -> Alignment:
-    """The whole number of samples by which `deg` lags `ref`, searched up to `max_seconds` either way.
+    """Measure by how many whole samples `deg` lags `ref`, by cross-correlation.
 
-    Unrelated signals get an answer too: check its `confident()`.
+    Args:
+        ref: The clean signal, as `(time,)` floats or integer PCM. It comes first.
+        deg: The signal that may be delayed, as `(time,)`. Its length may differ.
+        sr: The sample rate in Hz.
+        max_seconds: The largest delay to search for, in either direction. None searches all.
+
+    Returns:
+        An `Alignment`. Unrelated signals get one too, so check its `confident()`.
+
+    Raises:
+        FeatureError: A signal is empty or not mono, or an option is invalid.
+
+    Example:
+        >>> import numpy as np
+        >>> import torch_kudio as tk
+        >>> ref = tk.samples.speech()[0].numpy()
+        >>> deg = np.concatenate([np.zeros(128), ref])
+        >>> tk.compat.find_delay(ref, deg, 16000).delay
+        128
     """
     try:
         reference, estimate = as_mono(np.atleast_1d(ref), "ref"), as_mono(np.atleast_1d(deg), "deg")
@@ -91,10 +131,28 @@ def align(
     max_seconds: float | None = None,
     min_correlation: float | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`(ref, deg)` with the delay removed, cut to what they share. Opposite polarity is logged and left as it is.
+    """Remove the delay between two signals. An opposite polarity is logged, and left as it is.
+
+    Args:
+        ref: The clean signal, as `(time,)` floats or integer PCM. It comes first.
+        deg: The signal that may be delayed, as `(time,)`. Its length may differ.
+        sr: The sample rate in Hz.
+        max_seconds: The largest delay to search for, in either direction. None searches all.
+        min_correlation: The least absolute correlation that is accepted. The default is `MIN_CORRELATION`.
+
+    Returns:
+        `(ref, deg)`, cut to the samples that they share, each as `(time,)` in its own dtype.
 
     Raises:
-        FeatureError: They correlate less than `min_correlation`, by default `MIN_CORRELATION`.
+        FeatureError: The signals correlate less than that or hold NaN or inf, or `find_delay` refuses them.
+
+    Example:
+        >>> import numpy as np
+        >>> import torch_kudio as tk
+        >>> ref = tk.samples.speech()[0].numpy()
+        >>> deg = np.concatenate([np.zeros(128), ref])
+        >>> np.array_equal(*tk.compat.align(ref, deg, 16000))
+        True
     """
     found = find_delay(ref, deg, sr, max_seconds=max_seconds)
     if math.isnan(found.correlation):

@@ -19,20 +19,25 @@ def eval_silent_frames(
 ) -> tuple[np.ndarray, np.ndarray, list[int], list[int]]:
     """PES and EPS of each frame that they apply to (Schulze-Forster, Doire, Richard and Badeau, WASPAA 2019).
 
+    A frame is silent if it is all zeros. PES is the prediction's energy where the true source is silent, and EPS is the
+    true source's energy where the prediction is. A signal that holds NaN or inf is refused.
+
     Args:
-        true_source: `(time,)`.
-        predicted_source: `(time,)`, of the same length.
-        window_size: Samples in a frame.
-        hop_size: Samples from one frame to the next.
+        true_source: The clean signal, as `(time,)`.
+        predicted_source: The signal to score, as `(time,)` of the same length.
+        window_size: The samples in a frame.
+        hop_size: The samples from one frame to the next.
         eval_incomplete_last_frame: Add a shorter frame for the samples after the last whole one.
-        eps_for_silent_target: Count frames that are silent on both sides in EPS. The paper does not.
+        eps_for_silent_target: Count the frames that are silent in both signals in EPS. The paper does not.
 
     Returns:
-        The PES values and the EPS values in dB, then the indices of their frames: those where the true source is
-        silent, and those where the prediction is.
+        `(pes, eps, silent_target, silent_prediction)`: two arrays in dB with a value for each such frame, and two lists
+        with the indices of those frames.
 
-    >>> eval_silent_frames([0.0, 0.0, 1.0, 3.0], [0.1, 0.0, 0.0, 0.0], 2, 2)
-    (array([-20.]), array([10.]), [0], [1])
+    Example:
+        >>> import torch_kudio as tk
+        >>> tk.compat.eval_silent_frames([0.0, 0.0, 1.0, 3.0], [0.1, 0.0, 0.0, 0.0], window_size=2, hop_size=2)
+        (array([-20.]), array([10.]), [0], [1])
     """
     reference, estimate = as_mono(true_source, "true_source"), as_mono(predicted_source, "predicted_source")
     if len(reference) != len(estimate):

@@ -17,11 +17,30 @@ _SHIFT_BETA = 6.0  # The shape of the Kaiser window on those taps.
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """Where each estimate lies against its reference. The tensors have the signals' leading shape."""
+    """What `find_delay` returns: where each estimate lies against its reference.
 
-    delay: Tensor  # In samples, positive when the estimate lags; int64 unless fractional.
-    correlation: Tensor  # Normalised, over the shared samples; NaN for an item that holds NaN or inf.
-    overlap: Tensor  # The number of shared samples.
+    Its tensors, and those of its properties, are `(...)` for `(..., time)` signals. Printing it describes each item.
+
+    Attributes:
+        delay: In samples, positive when the estimate lags. It is int64 unless it was measured with `fractional`.
+        correlation: From -1 to 1, over the samples that the signals share at that delay. It is NaN for an item that
+            holds NaN or inf.
+        overlap: The number of those samples.
+        sample_rate: In Hz.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sentence = tk.samples.speech()[0]
+        >>> late = torch.cat([torch.zeros(128), sentence])
+        >>> alignment = tk.find_delay(-late, sentence, 16000)
+        >>> alignment.milliseconds, alignment.inverted, alignment.confident()
+        (tensor(8.), tensor(True), tensor(True))
+    """
+
+    delay: Tensor
+    correlation: Tensor
+    overlap: Tensor
     sample_rate: int
 
     @property
@@ -36,7 +55,7 @@ class Alignment:
 
     @property
     def strength(self) -> Tensor:
-        """How alike the signals are, whatever their polarity."""
+        """The absolute correlation: how alike the signals are, whatever their polarity."""
         return self.correlation.abs()
 
     @property
@@ -45,16 +64,32 @@ class Alignment:
         return self.correlation < 0
 
     def confident(self, minimum: float = 0.5) -> Tensor:
-        """Whether the signals are alike enough to be the same recording."""
+        """Whether the signals are alike enough to be the same recording.
+
+        Args:
+            minimum: The least `strength` that counts, from 0 to 1.
+
+        Returns:
+            A mask of shape `(...)`.
+        """
         return self.strength >= minimum
 
     def apply(
         self, estimate: Signal, reference: Signal, *, lengths: PairLengths = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """`(estimate, reference, lengths)` with the delay taken out, ready for any metric and differentiable.
+        """Remove the measured delay from a pair of signals. Gradients flow through the shift.
 
-        Each item keeps the samples that were shared when it was measured. To shift other, longer signals by the same
-        delay, give their `lengths`.
+        Args:
+            estimate: The signal that has the delay, as `(..., time)`. It may have more axes before time than were
+                measured, such as channels, which then share their item's delay.
+            reference: The clean signal, as `(..., time)`. Its time axis may differ from the estimate's.
+            lengths: The samples that count in each item, or `(estimate_lengths, reference_lengths)`. By default each
+                item keeps the samples that were shared when it was measured, so give this for longer signals.
+
+        Returns:
+            `(estimate, reference, lengths)`, ready for any metric. The signals are `(..., time)`, with the shorter of
+            the two time axes. Each item starts with the samples that its signals share, and ends in zeros. `lengths`
+            counts those samples, as `(...)`.
         """
         pair = as_whole_pair(estimate, reference, lengths)
         delay = _for_each_row(self.delay, pair)

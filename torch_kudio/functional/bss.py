@@ -26,7 +26,22 @@ _EXTRA_LOADING = 1e3  # The loading grows by this factor for a matrix whose fact
 
 
 class BSSEval(NamedTuple):
-    """Signal-to-distortion, -interference and -artifact ratios in dB, as `(..., sources)`."""
+    """What `bss_eval` returns: three ratios in dB, each as `(..., sources)`. Higher is better.
+
+    Attributes:
+        sdr: The signal-to-distortion ratio, which counts all error.
+        sir: The signal-to-interference ratio, which counts what leaks in from the other sources.
+        sar: The signal-to-artifact ratio, which counts what no source explains.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sources = torch.randn(2, 8000, generator=torch.Generator().manual_seed(0))
+        >>> separated = sources + 0.1 * sources.flip(0)  # The other source leaks in, 20 dB down.
+        >>> sdr, sir, sar = tk.bss_eval(separated, sources, filter_length=16)
+        >>> sir.round()
+        tensor([20., 20.])
+    """
 
     sdr: Tensor
     sir: Tensor
@@ -47,13 +62,25 @@ class _Projection(NamedTuple):
 
 @metric
 def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_length: int = 512) -> Scores:
-    """BSS-eval signal-to-distortion ratio in dB of `(..., time)` signals, as `(...)`, within +-120 dB.
+    """BSS-eval's signal-to-distortion ratio in dB (Vincent et al. 2006), as mir_eval computes it.
 
-    It forgives any causal filter of `filter_length` taps on the reference, a short delay included.
+    It does not count a causal filter on the reference as distortion, and so forgives a gain and a short delay.
 
-    >>> reference = torch.cat([torch.randn(1000), torch.zeros(3)])
-    >>> sdr(0.5 * reference.roll(3), reference).round()
-    tensor(120.)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        filter_length: The taps of the filter on the reference, at most 8192.
+
+    Returns:
+        The SDR as `(...)`, from -120 dB for an all-zero estimate up to 120 dB. An item whose reference is silent gets
+        NaN.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.sdr(0.5 * noisy, clean).round()
+        tensor([10., 10.])
     """
     batch = as_batch(estimate, reference, lengths)
     taps = positive_int(filter_length, "filter_length", MAX_UNKNOWNS)
@@ -64,10 +91,28 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_
 def bss_eval(
     estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_length: int = 512
 ) -> dict[str, Scores]:
-    """SDR, SIR and SAR of `(..., sources, time)` signals, in the order given (`pit` finds the best order).
+    """BSS-eval's SDR, SIR and SAR in dB (Vincent et al. 2006), as mir_eval's `bss_eval_sources` computes them.
 
-    A silent reference gives NaN for its own source, and the others are scored as if it were not there.
-    Music as `(stems, channels, time)` is for `bss_eval_v4`: here its channels would be taken for sources.
+    The sources are scored in the order given, and `pit` finds the best one. For music as `(stems, channels, time)` use
+    `bss_eval_v4`: here the channels would be taken for sources.
+
+    Args:
+        estimate: The separated sources, as `(..., sources, time)`.
+        reference: The true sources, as `(..., sources, time)`.
+        lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, sources)` integers.
+        filter_length: The taps of the filter on each reference. Sources times taps can be at most 8192.
+
+    Returns:
+        A `BSSEval` whose `sdr`, `sir` and `sar` are each `(..., sources)`, within +-120 dB. A source whose reference is
+        silent gets NaN, and the others are scored as if it were not there.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sources = torch.randn(2, 8000, generator=torch.Generator().manual_seed(0))
+        >>> separated = sources + 0.1 * sources.flip(0)  # The other source leaks in, 20 dB down.
+        >>> tk.bss_eval(separated, sources, filter_length=16).sdr.round()
+        tensor([20., 20.])
     """
     batch = as_batch(estimate, reference, lengths)
     return _ratios(batch, positive_int(filter_length, "filter_length", MAX_UNKNOWNS))

@@ -33,15 +33,30 @@ def mcd(
     order: int | None = None,
     alpha: float | None = None,
 ) -> Scores:
-    """Mel-cepstral distortion in dB, `(..., time) -> (...)`. Lower is better; there is no gradient.
+    """Mel-cepstral distortion in dB, as the URGENT challenge computes it. Lower is better, and there is no gradient.
 
-    The estimate is scaled to fit the reference, and frames of 1024 samples are matched by dynamic time warping, which
-    takes at most 16384 frames: 262 s at 16 kHz, 87 s at 48 kHz. `warp=False` pairs them in order, at any length.
-    The usual sample rates have their own `order` and all-pass constant `alpha`; at any other, give both.
+    The estimate is first scaled to fit the reference's waveform, which is unreliable if it is delayed or has a phase of
+    its own. Frames have 1024 samples and a hop of 256. The distance between two frames is (10 / ln 10) sqrt(2 sum d²),
+    where d is the difference of their mel-cepstra with c[0].
 
-    >>> noise = torch.randn(4000)
-    >>> mcd(noise, noise, 16000).round(decimals=4)
-    tensor(0.)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz. At rates other than 8, 16, 22.05, 24, 32, 44.1 and 48 kHz, give `order` and `alpha`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        warp: Match the frames by dynamic time warping, which takes at most 16384 of them: 262 s at 16 kHz, and 87 s at
+            48 kHz. Otherwise they are paired in order, at any length.
+        order: The order of the mel-cepstra, at most 64. The default depends on the rate, and is 23 at 16 kHz.
+        alpha: The all-pass constant, from 0 to 0.7. The default depends on the rate, and is 0.42 at 16 kHz.
+
+    Returns:
+        The mean distance as `(...)`. An item gets NaN if it is shorter than a frame, or if its reference is silent.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=0.5, snr_db=10)
+        >>> tk.mcd(noisy, clean, 16000).round(), tk.mcd(clean, clean, 16000).round()
+        (tensor([12.]), tensor([0.]))
     """
     batch = as_batch(estimate, reference, lengths)
     order, alpha = _order_and_alpha(sample_rate, order, alpha)

@@ -16,12 +16,26 @@ from . import loizou
 
 
 class Composite(NamedTuple):
-    """One value per item in each field. Higher is better."""
+    """What `composite` returns: four scores, each as `(...)`. Higher is better.
 
-    csig: Tensor  # Signal distortion, from 1 to 5.
-    cbak: Tensor  # Intrusiveness of the background, from 1 to 5.
-    covl: Tensor  # Overall quality, from 1 to 5.
-    ssnr: Tensor  # Loizou's segmental SNR, from -10 to 35 dB. It is not the number that `segmental_snr` gives.
+    Attributes:
+        csig: The predicted rating of the speech's distortion, from 1 to 5.
+        cbak: The predicted rating of the background's intrusiveness, from 1 to 5.
+        covl: The predicted rating of the overall quality, from 1 to 5.
+        ssnr: Loizou's segmental SNR, from -10 to 35 dB. It is not the number that `segmental_snr` gives.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, clean = tk.samples.noisy_pair(clips=1, seconds=1)
+        >>> csig, cbak, covl, ssnr = tk.composite(clean, clean, 16000, workers=0)
+        >>> covl, ssnr
+        (tensor([5.]), tensor([35.]))
+    """
+
+    csig: Tensor
+    cbak: Tensor
+    covl: Tensor
+    ssnr: Tensor
 
 
 class FrameMeasures(NamedTuple):
@@ -53,17 +67,27 @@ def composite(
     workers: int | None = None,
     context: Context | None = None,
 ) -> Pending:
-    """The composite measures of speech enhancement papers, `(..., time) -> (...)` each. There is no gradient.
+    """CSIG, CBAK and COVL, the predictions of listeners' ratings by Hu and Loizou (2008), and their segmental SNR.
 
-    Audio is in [-1, 1]. The PESQ inside is wideband MOS-LQO at 16 kHz and raw narrowband at 8 kHz; other rates are
-    converted as for `pesq`. The ratings are NaN where PESQ is, and 1 for a muted estimate.
+    Each rating is a linear function of PESQ and two of `llr`, `wss` and `ssnr`, clipped to [1, 5]. That PESQ is
+    wideband MOS-LQO at 16 kHz, and raw narrowband at 8 kHz. It needs the `pesq` package, and there is no gradient.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` in [-1, 1].
+        reference: The clean signal, as `(..., time)` in [-1, 1].
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        workers: How many processes compute PESQ. None is this rank's share of the cores, and 0 is this process.
+
+    Returns:
+        A `Composite` whose `csig`, `cbak`, `covl` and `ssnr` are each `(...)`. The ratings are NaN where PESQ or `llr`
+        is, and 1 for an all-zero estimate.
 
     Example:
-        >>> import pytest; _ = pytest.importorskip("pesq")
-        >>> from torch_kudio import samples
-        >>> noisy, clean = samples.noisy_pair(clips=2)
-        >>> composite(clean, clean, 16000).covl, composite(0 * clean, clean, 16000).covl
-        (tensor([5., 5.]), tensor([1., 1.]))
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=20)
+        >>> print(f"{tk.composite(noisy, clean, 16000, workers=0).covl.item():.1f}")
+        2.1
     """
     sample_rate = as_sample_rate(sample_rate)
     band: Band = "wb" if rates.telephone_rate(sample_rate) == 16_000 else "nb"
@@ -86,7 +110,26 @@ def composite(
 
 @metric
 def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
-    """Loizou's segmental SNR in dB, as in `composite`, without PESQ. There is no gradient."""
+    """Loizou's segmental SNR in dB, the "SSNR" of VoiceBank-DEMAND tables. There is no gradient.
+
+    It is the mean SNR of Hann-windowed frames of 30 ms, each clipped to [-10, 35] dB. `composite` gives it too, but
+    this function needs no PESQ.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` in [-1, 1].
+        reference: The clean signal, as `(..., time)` in [-1, 1].
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. An item gets NaN if it is shorter than 37.5 ms, or if its reference is silent.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, clean = tk.samples.noisy_pair(clips=2, seconds=1)
+        >>> tk.ssnr(1.1 * clean, clean, 16000).round()
+        tensor([20., 20.])
+    """
     batch = as_batch(estimate, reference, lengths)
     sample_rate = as_sample_rate(sample_rate)
     pair = _framed(batch, sample_rate)
@@ -96,14 +139,52 @@ def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Leng
 
 @metric
 def llr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
-    """The log-likelihood ratio of linear predictors, as in `composite`. Lower is better; there is no gradient."""
+    """The log-likelihood ratio in `composite` (Hu and Loizou 2008). Lower is better, and there is no gradient.
+
+    In each frame of 30 ms, it measures how much worse the estimate's linear predictor fits the reference than the
+    reference's own does. The mean is over the best 95% of the frames in which the reference is not all zeros.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` in [-1, 1].
+        reference: The clean signal, as `(..., time)` in [-1, 1].
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. An item gets NaN if it is shorter than 37.5 ms, or if its reference is silent.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=20)
+        >>> print(f"{tk.llr(noisy, clean, 16000).item():.2f}")
+        1.15
+    """
     batch = as_batch(estimate, reference, lengths)
     return distances(batch, as_sample_rate(sample_rate)).llr.shaped(batch.shape, batch.dtype)
 
 
 @metric
 def wss(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
-    """The weighted spectral slope distance, as in `composite`. Lower is better; there is no gradient."""
+    """The weighted spectral slope in `composite` (Hu and Loizou 2008). Lower is better, and there is no gradient.
+
+    In each frame of 30 ms, it compares the slopes of the two spectra over 25 critical bands, with most weight near
+    their peaks. The mean is over the best 95% of the frames.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` in [-1, 1].
+        reference: The clean signal, as `(..., time)` in [-1, 1].
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. An item gets NaN if it is shorter than 37.5 ms, or if its reference is silent.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=20)
+        >>> tk.wss(noisy, clean, 16000).round()
+        tensor([18.])
+    """
     batch = as_batch(estimate, reference, lengths)
     return distances(batch, as_sample_rate(sample_rate)).wss.shaped(batch.shape, batch.dtype)
 

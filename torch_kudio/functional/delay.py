@@ -40,13 +40,35 @@ def find_delay(
     fractional: bool = False,
     lengths: PairLengths = None,
 ) -> Alignment:
-    """The lag of the largest absolute cross-correlation of `(..., time)` signals, within `max_seconds` either way.
+    """Measure each estimate's delay: the lag of its largest absolute cross-correlation with the reference.
 
-    The signals may differ in length, and `lengths` may be `(estimate_lengths, reference_lengths)`.
+    The means are removed first. Lags at which the signals share fewer than 256 samples are not searched, unless a
+    signal is shorter than that.
 
-    >>> reference = torch.randn(16000)
-    >>> print(find_delay(torch.cat([torch.zeros(128), reference]), reference, 16000))
-    lags by 128 samples (8.0 ms), correlation 1.000
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`. Its time axis may differ from the estimate's.
+        sample_rate: In Hz.
+        max_seconds: The largest delay to search for, in either direction. A small one saves time and memory. None
+            searches all.
+        fractional: Also find the part of the delay that is less than a sample.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers. If the two signals
+            differ in that, give `(estimate_lengths, reference_lengths)`.
+
+    Returns:
+        An `Alignment`, whose tensors are `(...)`. Unrelated signals get a delay too, so check its `confident()`. A
+        silent signal has a delay of 0.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sentence = tk.samples.speech()[0]
+        >>> late = torch.cat([torch.zeros(128), sentence])
+        >>> alignment = tk.find_delay(late, sentence, 16000)
+        >>> alignment.delay
+        tensor(128)
+        >>> print(alignment)
+        lags by 128 samples (8.0 ms), correlation 1.000
     """
     return search(as_whole_pair(estimate, reference, lengths), as_sample_rate(sample_rate), max_seconds, fractional)
 
@@ -62,10 +84,36 @@ def align(
     on_mismatch: Literal["raise", "keep"] = "raise",
     lengths: PairLengths = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`(estimate, reference, lengths)` with each item's delay taken out; gradients flow through the shift.
+    """Remove each item's delay, as `find_delay` measures it. Gradients flow through the shift.
 
-    Items that correlate less than `min_correlation` are refused. With `on_mismatch="keep"` they stay unshifted, and
-    nothing waits for the device.
+    An inverted polarity is not corrected.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`. Its time axis may differ from the estimate's.
+        sample_rate: In Hz.
+        max_seconds: The largest delay to search for, in either direction. A small one saves time and memory. None
+            searches all.
+        fractional: Also remove the part of the delay that is less than a sample, by interpolation.
+        min_correlation: An item whose absolute correlation is below this is a mismatch.
+        on_mismatch: "raise" refuses a mismatch with an `InputError`. "keep" leaves that item unshifted, and does not
+            wait for a GPU.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers. If the two signals
+            differ in that, give `(estimate_lengths, reference_lengths)`.
+
+    Returns:
+        `(estimate, reference, lengths)`, ready for any metric. The signals are `(..., time)`, with the shorter of the
+        two time axes. Each item starts with the samples that its signals share, and ends in zeros. `lengths` counts
+        those samples, as `(...)`.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sentence = tk.samples.speech()[0]
+        >>> late = torch.cat([torch.zeros(128), sentence])
+        >>> estimate, reference, lengths = tk.align(1.1 * late, sentence, 16000)
+        >>> tk.snr(estimate, reference, lengths=lengths).round()
+        tensor(20.)
     """
     if on_mismatch not in ("raise", "keep"):
         raise InputError(f'on_mismatch must be "raise" or "keep", not {on_mismatch!r}.')

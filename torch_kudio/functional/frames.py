@@ -106,15 +106,27 @@ def framewise(
     lengths: Lengths = None,
     **options: Any,
 ) -> T:
-    """Any metric on each whole frame, on the grid of PES and EPS. The frames are a new last axis of its result.
+    """Compute any metric on each whole frame. The frames are those of `pes`, `eps` and `silent_frames`.
 
-    `options` go to the metric, as in `framewise(stoi, e, r, frame_length=48000, sample_rate=16000)`. Frames in the
-    padding, and those the metric cannot score, are NaN. A metric that returns a named tuple gives one of the same kind.
+    Args:
+        metric: A function `metric(estimate, reference)` that gives one value for each item, such as `sdr`.
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next. The default is `frame_length`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        options: Keyword arguments for the metric, such as `sample_rate` for `stoi`.
 
-    >>> from torch_kudio import snr
-    >>> reference = torch.tensor([1.0, 1.0, 0.0, 0.0, 1.0, 1.0])
-    >>> framewise(snr, 0.9 * reference, reference, frame_length=2).round(decimals=2)
-    tensor([20., nan, 20.])
+    Returns:
+        The scores as `(..., frames)`, or a tuple of such tensors if the metric returns a tuple. Frames in the padding,
+        and those that the metric cannot score, are NaN.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.tensor([1.0, 1.0, 0.0, 0.0, 1.0, 1.0])
+        >>> tk.framewise(tk.snr, 0.9 * reference, reference, frame_length=2).round()
+        tensor([20., nan, 20.])
     """
     if not callable(metric):
         raise InputError(f"framewise needs a function such as torch_kudio.sdr as its first argument, not {metric!r}.")

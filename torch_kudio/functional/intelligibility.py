@@ -31,21 +31,51 @@ class _Envelopes(NamedTuple):
 
 @metric
 def stoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
-    """Short-time objective intelligibility of `(..., time)` signals, as `(...)`; 1 is best.
+    """Short-time objective intelligibility (Taal et al. 2011), as pystoi computes it.
 
-    An item needs about 0.4 s within 40 dB of its loudest frame, and is NaN otherwise.
+    It is the mean correlation of the two signals' envelopes in third-octave bands, over segments of 384 ms.
 
-    >>> from torch_kudio.samples import noisy_pair
-    >>> noisy, clean = noisy_pair(clips=2)
-    >>> stoi(clean, clean, 16000).round(decimals=4), bool((stoi(noisy, clean, 16000) < 1).all())
-    (tensor([1., 1.]), True)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz, from 1000 up. The signals are converted to 10 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The score as `(...)`. It is 1 at best, and 0 for an all-zero estimate. An item gets NaN unless about 0.4 s of
+        its reference lie within 40 dB of the loudest frame.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=10)
+        >>> print(f"{tk.stoi(noisy, clean, 16000).item():.2f}")
+        0.96
     """
     return _intelligibility(as_batch(estimate, reference, lengths), sample_rate, extended=False)
 
 
 @metric
 def estoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
-    """Extended STOI, which also suits modulated noise. It can be slightly negative."""
+    """Extended STOI (Jensen and Taal 2016), as pystoi computes it.
+
+    It correlates the spectra within each segment, where STOI takes each band alone, and so also suits modulated noise.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz, from 1000 up. The signals are converted to 10 kHz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The score as `(...)`. It is 1 at best and 0 for an all-zero estimate, and can be slightly negative. An item gets
+        NaN unless about 0.4 s of its reference lie within 40 dB of the loudest frame.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=10)
+        >>> print(f"{tk.estoi(noisy, clean, 16000).item():.2f}")
+        0.85
+    """
     return _intelligibility(as_batch(estimate, reference, lengths), sample_rate, extended=True)
 
 

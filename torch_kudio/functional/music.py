@@ -31,7 +31,23 @@ _USDR_GUARD = 1e-7  # The Music Demixing challenge adds this to both energies.
 
 
 class BSSEvalV4(NamedTuple):
-    """Ratios of signal to distortion, image to spatial distortion, and signal to interference and artifacts, in dB."""
+    """What `bss_eval_v4` returns: four ratios in dB, each as `(..., stems, frames)`. Higher is better.
+
+    Attributes:
+        sdr: The signal-to-distortion ratio, which counts all error.
+        isr: The image-to-spatial-distortion ratio, which counts a wrong gain, filter or panning of the stem itself.
+        sir: The signal-to-interference ratio, which counts what leaks in from the other stems.
+        sar: The signal-to-artifact ratio, which counts what no stem explains.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> stems = torch.randn(4, 2, 3 * 8000, generator=torch.Generator().manual_seed(0))  # 3 s of stereo at 8 kHz.
+        >>> separated = stems + 0.1 * stems.roll(1, 0)  # Another stem leaks into each, 20 dB down.
+        >>> sdr, isr, sir, sar = tk.bss_eval_v4(separated, stems, 8000, filter_length=16)
+        >>> sir.shape
+        torch.Size([4, 3])
+    """
 
     sdr: Tensor
     isr: Tensor
@@ -95,10 +111,33 @@ def bss_eval_v4(
     hop_seconds: float = 1.0,
     filter_length: int = 512,
 ) -> dict[str, Scores]:
-    """BSS-eval v4 (Stöter et al. 2018) as museval computes it: `(..., stems, frames)`, NaN for a dropped frame.
+    """BSS-eval v4's SDR, ISR, SIR and SAR of each frame (Stöter et al. 2018), as museval computes them.
 
-    Its filters are fitted once for each track. A last partial frame is left out, and a track shorter than a frame is
-    one frame. The ratios stay within +-120 dB and have no gradient.
+    The distortion filters are fitted once for each track. There is no gradient.
+
+    As in museval, a frame in which any reference or estimate is silent is dropped for all stems. A signal that is
+    silent throughout drops no frames. A last partial frame is left out, and a track shorter than a frame is one frame.
+
+    Args:
+        estimate: The separated stems, as `(..., stems, channels, time)`.
+        reference: The true stems, as `(..., stems, channels, time)`.
+        sample_rate: In Hz.
+        lengths: The samples that count in each track of a padded batch, such as `(batch,)` integers.
+        window_seconds: The length of a frame.
+        hop_seconds: The time from one frame to the next.
+        filter_length: The taps of each filter. Stems times channels times taps can be at most 8192.
+
+    Returns:
+        A `BSSEvalV4` whose four fields are each `(..., stems, frames)`, within +-120 dB. They are NaN for a dropped
+        frame, and for a stem whose reference is silent throughout.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> stems = torch.randn(4, 2, 3 * 8000, generator=torch.Generator().manual_seed(0))  # 3 s of stereo at 8 kHz.
+        >>> separated = stems + 0.1 * stems.roll(1, 0)  # Another stem leaks into each, 20 dB down.
+        >>> tk.bss_eval_v4(separated, stems, 8000, filter_length=16).sir[0].round()  # The first stem's frames.
+        tensor([20., 20., 20.])
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
     outputs = {}
@@ -118,11 +157,32 @@ def csdr(
     window_seconds: float = 1.0,
     hop_seconds: float = 1.0,
 ) -> dict[str, Scores]:
-    """museval's SDR in dB, the median over a track's frames, as `(..., stems)`. It needs no filters.
+    """museval's SDR in dB, as papers on MUSDB18 report it: the median over a track's frames of each stem's SNR.
 
-    >>> stems = torch.randn(4, 2, 24000)
-    >>> csdr(1.1 * stems, stems, 8000).round()
-    tensor([20., 20., 20., 20.])
+    The channels' energies are added up. It needs none of `bss_eval_v4`'s filters, and there is no gradient.
+
+    As in museval, a frame in which any reference or estimate is silent is dropped for all stems. A signal that is
+    silent throughout drops no frames. A last partial frame is left out, and a track shorter than a frame is one frame.
+
+    Args:
+        estimate: The separated stems, as `(..., stems, channels, time)`.
+        reference: The true stems, as `(..., stems, channels, time)`.
+        sample_rate: In Hz.
+        lengths: The samples that count in each track of a padded batch, such as `(batch,)` integers.
+        window_seconds: The length of a frame.
+        hop_seconds: The time from one frame to the next.
+
+    Returns:
+        The median as `(..., stems)`, within +-120 dB. A stem gets NaN if its reference is silent throughout, or if all
+        of its track's frames are dropped.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> stems = torch.randn(4, 2, 3 * 8000, generator=torch.Generator().manual_seed(0))  # 3 s of stereo at 8 kHz.
+        >>> separated = stems + 0.1 * stems.roll(1, 0)  # Another stem leaks into each, 20 dB down.
+        >>> tk.csdr(separated, stems, 8000).round()
+        tensor([20., 20., 20., 20.])
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
     return {"": frames.median(frames.sdr()), "dropped": frames.dropped()}
@@ -130,7 +190,26 @@ def csdr(
 
 @metric
 def usdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
-    """The SDR of the Music Demixing challenge in dB, the SNR of a whole stem, as `(..., stems)`. It has a gradient."""
+    """The SDR of the Music Demixing challenge in dB: the SNR of a whole stem. It has a gradient.
+
+    With the energies summed over the channels, it is (|r|² + 1e-7) / (|r - e|² + 1e-7).
+
+    Args:
+        estimate: The separated stems, as `(..., stems, channels, time)`.
+        reference: The true stems, as `(..., stems, channels, time)`.
+        lengths: The samples that count in each track of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The SDR as `(..., stems)`. A stem whose reference is silent gets NaN.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> stems = torch.randn(4, 2, 3 * 8000, generator=torch.Generator().manual_seed(0))  # 3 s of stereo at 8 kHz.
+        >>> separated = stems + 0.1 * stems.roll(1, 0)  # Another stem leaks into each, 20 dB down.
+        >>> tk.usdr(separated, stems).round()
+        tensor([20., 20., 20., 20.])
+    """
     batch = as_stems(estimate, reference, lengths)
     channel_energies = energies(batch.estimate, batch.reference, batch.lengths)
     ee, rr, error = (energy.reshape(batch.shape).sum(-1) for energy in channel_energies)

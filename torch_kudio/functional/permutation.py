@@ -43,7 +43,21 @@ _ONE_DIRECTION = "SA-SDR and its loss are always matched for the least error: le
 
 
 class PITResult(NamedTuple):
-    """The matched pairs' scores, and the estimate chosen for each reference, both `(..., references)`."""
+    """What `pit` returns: the scores of the best match, and that match.
+
+    Attributes:
+        scores: The score of each reference's estimate, as `(..., references)`. It is `(..., references, channels)` with
+            `source_axis=-3`, and `(...)` for `sa_sdr`.
+        permutation: The index of each reference's estimate, as `(..., references)` in int64. `reorder` takes it.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, sources = tk.samples.noisy_pair(clips=3, seconds=1)
+        >>> separated = 1.1 * sources[[2, 0, 1]]
+        >>> scores, permutation = tk.pit(tk.snr, separated, sources)
+        >>> permutation
+        tensor([1, 2, 0])
+    """
 
     scores: Tensor
     permutation: Tensor
@@ -115,20 +129,32 @@ def pit(
     source_axis: int = -2,
     **options: Any,
 ) -> PITResult:
-    """Score `(..., sources, time)` signals in the order that suits the metric best.
+    """Match estimated sources to their references in the order that suits a metric best, and score the pairs.
 
-    The package's metrics and losses know their direction. Another function needs `maximize`, and returns one value
-    per item of `(items, time)` signals. `options` go to the metric.
-    There may be more estimates than references. A silent reference gets NaN and an estimate that is left over.
-    `sa_sdr` pools the sources, and so gives one score per mixture.
+    This is the search of permutation-invariant training. The scores have a gradient if the metric has one.
 
-    With `source_axis=-3` the signals are `(..., sources, channels, time)`. All channels of a source get one match, and
-    each its own score.
+    Args:
+        metric: One of the package's metrics or losses, or a function that gives one value for each item of
+            `(items, time)` signals.
+        estimate: The separated sources, as `(..., estimates, time)`. There may be more of them than references, up to
+            20.
+        reference: The true sources, as `(..., references, time)`.
+        lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, references)` integers.
+        maximize: Whether higher is better. The package's metrics and losses know this, and any other function needs it.
+        source_axis: The axis of the sources: -2, or -3 for `(..., sources, channels, time)`.
+        options: Keyword arguments for the metric, such as `sample_rate` for `stoi`.
 
-    >>> from torch_kudio import si_sdr
-    >>> sources = torch.randn(3, 1000)
-    >>> pit(si_sdr, sources[[2, 0, 1]], sources).permutation
-    tensor([1, 2, 0])
+    Returns:
+        A `PITResult`, whose `scores` and `permutation` are `(..., references)`. With `source_axis=-3`, all channels of
+        a source get one match, and `scores` is `(..., references, channels)`. `sa_sdr` pools the sources, so its
+        `scores` is `(...)`. A reference that the metric skips scores NaN, and is given a leftover estimate.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, sources = tk.samples.noisy_pair(clips=3, seconds=1)
+        >>> separated = 1.1 * sources[[2, 0, 1]]
+        >>> tk.pit(tk.snr, separated, sources).scores.round()
+        tensor([20., 20., 20.])
     """
     mixtures = arranged(estimate, reference, lengths, source_axis)
     scores, permutation = best_scores(criterion_of(metric, maximize, options), mixtures)
@@ -136,7 +162,25 @@ def pit(
 
 
 def reorder(estimate: Signal, permutation: Tensor | np.ndarray | Sequence[Any], *, source_axis: int = -2) -> Tensor:
-    """The estimates of `(..., sources, time)` in the order of their references, as `pit` chose them."""
+    """Put estimated sources in the order of their references, as `pit` has matched them.
+
+    Args:
+        estimate: The separated sources, as `(..., estimates, time)`.
+        permutation: The index of each reference's estimate, as `(..., references)`: the `permutation` from `pit`.
+        source_axis: The axis of the sources: -2, or -3 for `(..., sources, channels, time)`.
+
+    Returns:
+        The chosen estimates as `(..., references, time)`, or `(..., references, channels, time)`. Any that were left
+        over are dropped.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, sources = tk.samples.noisy_pair(clips=3, seconds=1)
+        >>> separated = 1.1 * sources[[2, 0, 1]]
+        >>> permutation = tk.pit(tk.si_sdr, separated, sources).permutation
+        >>> tk.snr(tk.reorder(separated, permutation), sources).round()
+        tensor([20., 20., 20.])
+    """
     if isinstance(permutation, PITResult):
         raise InputError("reorder takes the .permutation of what pit returned, not the whole result.")
     permutation = permutation if isinstance(permutation, Tensor) else torch.from_numpy(np.array(permutation))

@@ -1,4 +1,4 @@
-"""The SNR family. Each takes `(..., time)` signals and returns `(...)`; `lengths` counts the samples of each item."""
+"""The SNR family: ratios of the energies of the reference r, the estimate e and their difference."""
 
 from typing import Any
 
@@ -15,40 +15,93 @@ from .frames import Grid, frame_energies, grid_for
 
 @metric
 def snr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, zero_mean: bool = False) -> Scores:
-    """Signal-to-noise ratio in dB, |r|² / |r - e|², up to 120 dB for a perfect copy.
+    """Signal-to-noise ratio in dB: |r|² / |r - e|², for the estimate e and the reference r.
 
-    >>> import torch
-    >>> snr(torch.tensor([1.1, -0.9]), torch.tensor([1.0, -1.0])).round(decimals=2)
-    tensor(20.)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        zero_mean: Remove each signal's mean first.
+
+    Returns:
+        The SNR as `(...)`, up to 120 dB for a perfect copy. An item whose reference is silent gets NaN.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.snr(noisy, clean).round()
+        tensor([10., 10.])
     """
     return ratio_of(as_batch(estimate, reference, lengths), Ratio("snr", zero_mean))
 
 
 @metric
 def si_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, zero_mean: bool = True) -> Scores:
-    """Scale-invariant signal-to-distortion ratio in dB (Le Roux et al. 2019), within +-120 dB.
+    """Scale-invariant signal-to-distortion ratio in dB (Le Roux et al. 2019).
 
-    With c = (e·r)² / (|e|² |r|²), the share of the estimate that lies along the reference, it is c / (1 - c).
+    With c = (e·r)² / (|e|² |r|²), the share of the estimate e that lies along the reference r, it is c / (1 - c).
 
-    >>> import torch
-    >>> reference = torch.tensor([1.0, -1.0, 1.0, -1.0])
-    >>> si_sdr(5 * reference + torch.tensor([0.5, 0.5, -0.5, -0.5]), reference).round(decimals=2)
-    tensor(20.)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        zero_mean: Remove each signal's mean first.
+
+    Returns:
+        The SI-SDR as `(...)`, from -120 dB for an all-zero estimate to 120 dB for a scaled copy. An item gets NaN if
+        its reference is silent, or with `zero_mean` constant.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.si_sdr(5 * noisy, clean).round()  # The gain does not matter.
+        tensor([10., 10.])
     """
     return ratio_of(as_batch(estimate, reference, lengths), Ratio("si_sdr", zero_mean))
 
 
 @metric
 def sdi(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
-    """Speech distortion index, |r - e|² / |r|², of the whole output. Lower is better."""
+    """Speech distortion index: |r - e|² / |r|², for the whole estimate e and the reference r. Lower is better.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The ratio as `(...)`, not in dB. An item whose reference is silent gets NaN.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.sdi(noisy, clean).round(decimals=2)
+        tensor([0.1000, 0.1000])
+    """
     return ratio_of(as_batch(estimate, reference, lengths), Ratio("sdi"))
 
 
 @metric
 def sa_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
-    """Source-aggregated SDR in dB: SNR with the energies of `(..., sources, time)` pooled over the sources.
+    """Source-aggregated SDR in dB: the SNR with both energies summed over the sources.
 
-    Returns `(...)`. A silent source is no obstacle: what leaks into it counts as error.
+    A silent source is no obstacle: what leaks into it counts as error.
+
+    Args:
+        estimate: The separated sources, as `(..., sources, time)`.
+        reference: The true sources, as `(..., sources, time)`.
+        lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, sources)` integers.
+
+    Returns:
+        One score for each mixture, as `(...)`, up to 120 dB. It is NaN if all of the mixture's references are silent.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sources = torch.stack([torch.ones(1000), torch.zeros(1000)])
+        >>> separated = torch.stack([torch.ones(1000), torch.full((1000,), 0.1)])
+        >>> tk.sa_sdr(separated, sources).round()
+        tensor(20.)
     """
     return pooled_ratio_of(as_batch(estimate, reference, lengths), Ratio("snr"))
 
@@ -63,9 +116,29 @@ def segmental_snr(
     hop_length: int = 256,
     skip_silence: bool = False,
 ) -> Scores:
-    """The mean SNR of whole rectangular frames, each clipped to [-10, 35] dB.
+    """Segmental SNR in dB: the mean SNR of whole rectangular frames, each clipped to [-10, 35] dB.
 
-    A frame that is silent on both sides gives 0 dB; `skip_silence` leaves out frames whose reference is zero.
+    A frame that is silent in both signals counts as 0 dB. The "SSNR" of VoiceBank-DEMAND tables is another number,
+    which `ssnr` gives.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next.
+        skip_silence: Leave out the frames in which the reference is all zeros.
+
+    Returns:
+        The mean as `(...)`. An item gets NaN if it is shorter than a frame, or if its reference is silent.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.ones(1024)
+        >>> estimate = torch.cat([torch.full((512,), 1.1), torch.ones(512)])  # One frame at 20 dB, and one perfect.
+        >>> tk.segmental_snr(estimate, reference, hop_length=512).round(decimals=1)
+        tensor(27.5000)
     """
     batch = as_batch(estimate, reference, lengths)
     grid = grid_for(frame_length, hop_length)

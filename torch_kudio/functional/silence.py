@@ -1,9 +1,4 @@
-"""PES and EPS (Schulze-Forster et al. 2019): scores for the silent frames on which SDR is undefined.
-
-A frame is silent when it is exactly zero or, given `silence_db`, when its mean power is below that many dB full scale.
-`hop_length` defaults to `frame_length`; `partial_frame` adds a last, shorter frame. `pool_channels` adds the
-energies over the axis before time, and so gives one score for each stem. Lower is better.
-"""
+"""PES and EPS (Schulze-Forster et al. 2019): scores for the silent frames on which SDR is undefined."""
 
 import math
 import numbers
@@ -25,7 +20,23 @@ GATE_WIDTH_DB = 5.0
 
 
 class SilentFrames(NamedTuple):
-    """PES and EPS per frame as `(..., frames)`, NaN where they do not apply, and where they do."""
+    """What `silent_frames` returns: PES and EPS of each frame, and where they apply. Each field is `(..., frames)`.
+
+    Attributes:
+        pes: The estimate's energy in dB where `silent_reference` is true, and NaN elsewhere.
+        eps: The reference's energy in dB where `silent_estimate` is true, and NaN elsewhere.
+        silent_reference: A mask of the frames that count in PES.
+        silent_estimate: A mask of the frames that count in EPS.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.tensor([0.0, 0.0, 1.0, 3.0])
+        >>> estimate = torch.tensor([0.1, 0.0, 0.0, 0.0])
+        >>> frames = tk.silent_frames(estimate, reference, frame_length=2)
+        >>> frames.silent_reference.tolist(), frames.silent_estimate.tolist()
+        ([True, False], [False, True])
+    """
 
     pes: Tensor
     eps: Tensor
@@ -45,10 +56,32 @@ def pes(
     pool_channels: bool = False,
     lengths: Lengths = None,
 ) -> Scores:
-    """Predicted energy at silence: the estimate's mean energy in dB on the frames where the reference is silent.
+    """Predicted energy at silence in dB (Schulze-Forster et al. 2019): how much leaks into the pauses.
 
-    >>> pes(torch.tensor([1.0, 1.0, 0.1, 0.0]), torch.tensor([1.0, 1.0, 0.0, 0.0]), frame_length=2).round(decimals=2)
-    tensor(-20.)
+    It is the estimate's mean energy over the frames in which the reference is silent. A frame's energy is 10 log10(sum
+    of squares + 1e-12), so lower is better and -120 dB is best.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next. The default is `frame_length`.
+        silence_db: A frame is silent if its mean power is below this level, in dB full scale. By default only a frame
+            of exact zeros is.
+        partial_frame: Add a shorter last frame for the samples that are left over.
+        pool_channels: Add up the energies over the axis before time, so that `(..., channels, time)` gives `(...)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. An item gets NaN if its reference has no silent frame.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.tensor([0.0, 0.0, 1.0, 3.0])
+        >>> estimate = torch.tensor([0.1, 0.0, 0.0, 0.0])
+        >>> tk.pes(estimate, reference, frame_length=2).round()
+        tensor(-20.)
     """
     batch = as_batch(estimate, reference, lengths)
     grid = grid_for(frame_length, hop_length, partial_frame)
@@ -72,9 +105,34 @@ def eps(
     pool_channels: bool = False,
     lengths: Lengths = None,
 ) -> Scores:
-    """Energy at predicted silence: the reference's mean energy in dB on the frames where the estimate is silent.
+    """Energy at predicted silence in dB (Schulze-Forster et al. 2019): how much is wrongly muted.
 
-    `include_silent_reference=False`, the paper's setting, leaves out frames that are silent on both sides.
+    It is the reference's mean energy over the frames in which the estimate is silent. A frame's energy is 10 log10(sum
+    of squares + 1e-12), so lower is better and -120 dB is best. It has no gradient with respect to the estimate, so
+    train with `losses.EPSLoss`.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next. The default is `frame_length`.
+        silence_db: A frame is silent if its mean power is below this level, in dB full scale. By default only a frame
+            of exact zeros is.
+        partial_frame: Add a shorter last frame for the samples that are left over.
+        include_silent_reference: Count the frames that are silent in both signals in EPS. The paper does not.
+        pool_channels: Add up the energies over the axis before time, so that `(..., channels, time)` gives `(...)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. An item gets NaN if its estimate has no silent frame that counts.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.tensor([0.0, 0.0, 1.0, 3.0])
+        >>> estimate = torch.tensor([0.1, 0.0, 0.0, 0.0])
+        >>> tk.eps(estimate, reference, frame_length=2).round()
+        tensor(10.)
     """
     batch = as_batch(estimate, reference, lengths)
     grid = grid_for(frame_length, hop_length, partial_frame)
@@ -94,7 +152,33 @@ def silent_frames(
     include_silent_reference: bool = True,
     lengths: Lengths = None,
 ) -> SilentFrames:
-    """PES and EPS frame by frame. No frame applies in the padding, or in an item that holds NaN or inf."""
+    """The values of each frame from which `pes` and `eps` take their means.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next. The default is `frame_length`.
+        silence_db: A frame is silent if its mean power is below this level, in dB full scale. By default only a frame
+            of exact zeros is.
+        partial_frame: Add a shorter last frame for the samples that are left over.
+        include_silent_reference: Count the frames that are silent in both signals in EPS. The paper does not.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        A `SilentFrames`, whose fields are `(..., frames)`: `pes` and `eps` in dB, NaN where they do not apply, and the
+        masks `silent_reference` and `silent_estimate` of where they do. Neither applies in the padding, or in an item
+        that holds NaN or inf.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.tensor([0.0, 0.0, 1.0, 3.0])
+        >>> estimate = torch.tensor([0.1, 0.0, 0.0, 0.0])
+        >>> frames = tk.silent_frames(estimate, reference, frame_length=2)
+        >>> frames.pes.round(), frames.eps.round()
+        (tensor([-20.,  nan]), tensor([nan, 10.]))
+    """
     batch = as_batch(estimate, reference, lengths)
     grid = grid_for(frame_length, hop_length, partial_frame)
     frames, silent_reference, silent_estimate = _silences(batch, grid, silence_db, include_silent_reference)

@@ -60,14 +60,31 @@ def mrstft(
     log_weight: float = 1.0,
     linear_weight: float = 0.0,
 ) -> Scores:
-    """The multi-resolution STFT distance (Yamamoto et al. 2020), as auraloss gives it for one item.
+    """The multi-resolution STFT distance (Yamamoto et al. 2020), as auraloss gives it for one item. Lower is better.
 
-    It is the mean over the `resolutions`, each `(n_fft, hop, window)`, of the spectral convergence |R - E| / |R| and
-    the means of |ln E - ln R| and |E - R|, with magnitudes of at least 1e-4. A silent reference has no convergence.
+    With E and R the magnitude spectrograms of the estimate and the reference, its terms are the spectral convergence |R
+    - E| / |R|, the mean of |ln E - ln R| and the mean of |E - R|. Magnitudes are at least 1e-4. The weighted sum of the
+    terms is averaged over the resolutions.
 
-    >>> noise = torch.randn(16000)
-    >>> round(mrstft(2 * noise, noise).item(), 3), round(1 + math.log(2), 3)
-    (1.693, 1.693)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        resolutions: The `(n_fft, hop, window)` of each spectrogram, in samples.
+        convergence_weight: The weight of the spectral convergence.
+        log_weight: The weight of the error of the log magnitudes.
+        linear_weight: The weight of the error of the magnitudes.
+
+    Returns:
+        The distance as `(...)`. A silent reference is scored without the convergence. An item gets NaN if it is no
+        longer than half of the largest `n_fft`.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> noise = torch.randn(8000, generator=torch.Generator().manual_seed(0))
+        >>> print(f"{tk.mrstft(2 * noise, noise):.2f}")  # The convergence is 1, and the logarithms differ by ln 2.
+        1.69
     """
     distance = multi_resolution(resolutions, convergence_weight, log_weight, linear_weight)
     return distance.scores(estimate, reference, lengths)
@@ -83,10 +100,29 @@ def stft_distance(
     power: float = 2.0,
     linear_weight: float = 1.0,
 ) -> Scores:
-    """The STFT distance of neural codecs (Kumar et al. 2023).
+    """The STFT distance of neural codecs (Kumar et al. 2023). Lower is better.
 
-    It is the sum over the `windows`, each with a hop of a quarter, of `power` x the mean of |log10 E - log10 R|, with
-    magnitudes of at least 1e-5, and `linear_weight` x the mean of |E - R|.
+    With E and R the magnitude spectrograms of the estimate and the reference, its terms are the mean of |log10 E -
+    log10 R|, in which magnitudes are at least 1e-5, and the mean of |E - R|. The weighted terms are summed over the
+    windows.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        windows: The window length of each spectrogram, in samples. Its hop is a quarter of that.
+        power: The weight of the logarithmic term. 2 makes it the error of the log power.
+        linear_weight: The weight of the error of the magnitudes.
+
+    Returns:
+        The distance as `(...)`. A silent reference is scored. An item gets NaN if it is no longer than half of the
+        largest window.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.stft_distance(noisy, clean).item():.1f}")
+        4.7
     """
     return multi_scale(windows, power, linear_weight).scores(estimate, reference, lengths)
 
@@ -103,7 +139,30 @@ def mel_distance(
     power: float = 2.0,
     linear_weight: float = 1.0,
 ) -> Scores:
-    """`stft_distance` on Slaney's mel bands of the magnitudes, with a number of `bands` for each window."""
+    """The mel distance of neural codecs (Kumar et al. 2023). Lower is better.
+
+    It is `stft_distance` on Slaney's mel bands of the magnitudes.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        windows: The window length of each spectrogram, in samples. Its hop is a quarter of that.
+        bands: The number of mel bands for each window.
+        power: The weight of the logarithmic term. 2 makes it the error of the log power.
+        linear_weight: The weight of the error of the magnitudes.
+
+    Returns:
+        The distance as `(...)`. A silent reference is scored. An item gets NaN if it is no longer than half of the
+        largest window.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.mel_distance(noisy, clean, 16000).item():.1f}")
+        2.8
+    """
     return multi_scale(windows, power, linear_weight, (bands, sample_rate)).scores(estimate, reference, lengths)
 
 
@@ -118,9 +177,28 @@ def compressed_mse(
     power: float = 0.3,
     complex_weight: float = 0.3,
 ) -> Scores:
-    """The mean squared error of spectra whose magnitudes are raised to `power` (Braun and Tashev 2021).
+    """The mean squared error of compressed spectra (Braun and Tashev 2021). Lower is better.
 
-    That of the complex bins has the share `complex_weight`, and that of the magnitudes the rest.
+    The magnitude of each bin is raised to `power`, and its phase is kept. The result is a weighted mean of two errors:
+    that of the complex bins, and that of their magnitudes.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        n_fft: The samples in a window.
+        hop_length: The samples from one window to the next.
+        power: The exponent of the magnitudes, above 0 and at most 2.
+        complex_weight: The weight of the complex bins' error, from 0 to 1. The magnitudes' error gets the rest.
+
+    Returns:
+        The error as `(...)`. A silent reference is scored. An item gets NaN if it is no longer than half of `n_fft`.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.compressed_mse(noisy, clean).item():.2f}")
+        0.19
     """
     return compressed(n_fft, hop_length, power, complex_weight).scores(estimate, reference, lengths)
 
@@ -138,10 +216,34 @@ def lsd(
     log10: bool = False,
     floor: float = 1e-8,
 ) -> Scores:
-    """Log-spectral distance: the mean over frames of the RMS over bins of ln(R² / (E + floor)² + floor).
+    """Log-spectral distance, by default as the URGENT challenge computes it. Lower is better.
 
-    The defaults are the URGENT challenge's: frames of 32 ms every 16 ms, zeros at the ends, and the estimate scaled to
-    fit the reference. For bandwidth extension pass `n_fft=2048, hop_length=512, rescale=False, log10=True`.
+    With E and R the magnitude spectrograms of the estimate and the reference, it is the mean over frames of the RMS
+    over bins of ln(R² / (E + floor)² + floor). For the LSD of bandwidth extension, pass
+    `n_fft=2048, hop_length=512, rescale=False, log10=True`.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        sample_rate: In Hz. It sets the default frames.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        n_fft: The samples in a frame. The default is 32 ms.
+        hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
+        rescale: First scale the estimate to fit the reference's waveform. Turn this off if the estimate has a phase of
+            its own, as a vocoder's output does.
+        log10: Take the logarithm to base 10 instead of the natural one.
+        floor: The constant in the formula, from 1e-15 to 1.
+
+    Returns:
+        The distance as `(...)`. An item gets NaN if it is no longer than half of a frame, or if its reference is
+        silent.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> noise = torch.randn(8000, generator=torch.Generator().manual_seed(0))
+        >>> print(f"{tk.lsd(0.1 * noise, noise, 16000, rescale=False, log10=True):.2f}")  # The powers differ by 10².
+        2.00
     """
     return log_spectral(sample_rate, n_fft, hop_length, rescale, log10, floor).scores(estimate, reference, lengths)
 

@@ -9,11 +9,21 @@ from ..scores import Scores, judge
 
 @metric
 def l1(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
-    """The mean of |e - r|.
+    """The mean absolute error of each item's samples. Lower is better.
 
-    >>> import torch
-    >>> l1(torch.tensor([1.0, -3.0, 9.0]), torch.zeros(3), lengths=2)
-    tensor(2.)
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. A silent reference is scored, and an item without samples gets NaN.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> tk.l1(torch.tensor([1.0, -3.0, 9.0]), torch.zeros(3), lengths=2)
+        tensor(2.)
     """
     batch = as_batch(estimate, reference, lengths)
     count = lengths_or_full(batch.estimate, batch.lengths)
@@ -24,7 +34,22 @@ def l1(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Score
 
 @metric
 def mse(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
-    """The mean of (e - r)²."""
+    """The mean squared error of each item's samples. Lower is better.
+
+    Args:
+        estimate: The signal to score, as `(..., time)`.
+        reference: The clean signal, as `(..., time)`.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`. A silent reference is scored, and an item without samples gets NaN.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> tk.mse(torch.tensor([1.0, -3.0, 9.0]), torch.zeros(3), lengths=2)
+        tensor(5.)
+    """
     batch = as_batch(estimate, reference, lengths)
     rows = batch.estimate.shape[0]
     return opaque(_mse, "functional.waveform:_mse", batch, light=rows).shaped(batch.shape, batch.dtype)

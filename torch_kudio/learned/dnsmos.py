@@ -54,7 +54,21 @@ _PERSONALIZED_POLYNOMIALS = {
 
 
 class DNSMOS(NamedTuple):
-    """Predicted opinion scores from 1 to 5: of the speech, the background and the whole (P.835), and by P.808."""
+    """What `dnsmos` returns: four predicted opinion scores on a scale from 1 to 5, each as `(...)`. Higher is better.
+
+    Attributes:
+        sig: The quality of the speech, by the P.835 model.
+        bak: The quality of the background, by the P.835 model.
+        ovrl: The overall quality, by the P.835 model.
+        p808: The overall quality, by the older P.808 model.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> scores = tk.DNSMOS(*torch.tensor([3.5, 4.0, 3.25, 3.75]))  # As `tk.dnsmos(clip, 16000)` returns them.
+        >>> {name: value.item() for name, value in scores._asdict().items()}
+        {'sig': 3.5, 'bak': 4.0, 'ovrl': 3.25, 'p808': 3.75}
+    """
 
     sig: Tensor
     bak: Tensor
@@ -88,13 +102,28 @@ def dnsmos(
     all_windows: bool = False,
     weights: str | os.PathLike[str] | None = None,
 ) -> Result:
-    """Speech quality without a reference, `(..., time) -> (...)` for each field. The level of the signal matters.
+    """DNSMOS P.835 and P.808 (Reddy, Gopal and Cutler 2021, 2022): speech quality without a reference.
+
+    A score is the mean over windows of 9.01 s that start a second apart, and a shorter clip is repeated to fill one. It
+    has a gradient, and needs the extra `dnsmos`.
 
     Args:
+        estimate: The speech to score, as `(..., time)`. Its level matters, and a peak over 1 gets a warning.
         sample_rate: In Hz. Other rates than 16 kHz are converted.
-        personalized: Use the model that counts another talker as noise.
+        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        personalized: Use the P.835 model that counts a second talker as noise.
         all_windows: Keep the windows that Microsoft's script, and so every published table, loses to rounding.
         weights: A folder with the ONNX files. By default they are those of the `speechmos` package.
+
+    Returns:
+        A `DNSMOS` whose `sig`, `bak`, `ovrl` and `p808` are each `(...)`. Silence is scored, and an item without
+        samples gets NaN.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, _ = tk.samples.noisy_pair(clips=1, seconds=2.5)
+        >>> print(f"{tk.dnsmos(noisy, 16000).ovrl.item():.1f}")
+        2.0
     """
     batch = as_batch(estimate, estimate, lengths)
     networks = load(weights, personalized)

@@ -1,12 +1,12 @@
 """The metrics as losses: lower is better.
 
 Each is an `nn.Module` without state, called as `loss(estimate, reference, lengths=None)`. Items that cannot be scored
-are left out, with zero gradient; an item that holds NaN or inf makes the loss NaN. `reduction` is "mean", "sum" or
-"none", which gives 0 for an item left out. `max_db` is a soft cap on a ratio, so that easy items stop dominating.
+are skipped, and get zero gradient. An item that holds NaN or inf makes the loss NaN. `reduction` is "mean", "sum" or
+"none", which gives 0 for a skipped item. `max_db` is a soft cap on a ratio, so that easy items stop dominating.
 
->>> from torch_kudio.samples import noisy_pair
->>> noisy, clean = noisy_pair(snr_db=10)
->>> SNRLoss()(noisy, clean).round(decimals=2)
+>>> import torch_kudio as tk
+>>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+>>> tk.losses.SNRLoss()(noisy, clean).round()
 tensor(-10.)
 """
 

@@ -11,14 +11,24 @@ from ..scores import Reduction, Scores
 
 
 class Loss(nn.Module):
-    """Base of the losses. A subclass gives `each`, and so works under `PITLoss`, `AlignedLoss` and `SumLoss`.
+    """The base class of the losses. To write your own, subclass it and define `each`.
 
-    >>> import torch
-    >>> class PeakLoss(Loss):
-    ...     def each(self, estimate, reference):
-    ...         return (estimate - reference).abs().amax(-1)
-    >>> PeakLoss()(torch.tensor([[1.0, 3.0], [2.0, 9.0]]), torch.ones(2, 2), lengths=[2, 1])
-    tensor(1.5000)
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item that cannot be scored is skipped: it gets zero gradient, and a loss of 0 under
+    "none". An item that holds NaN or inf makes the loss NaN. A subclass also works inside `SumLoss`, `PITLoss`,
+    `MixITLoss` and `AlignedLoss`.
+
+    Args:
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> class PeakLoss(tk.losses.Loss):
+        ...     def each(self, estimate, reference):
+        ...         return (estimate - reference).abs().amax(-1)
+        >>> PeakLoss()(torch.tensor([[1.0, 3.0], [2.0, 9.0]]), torch.ones(2, 2), lengths=[2, 1])
+        tensor(1.5000)
     """
 
     def __init__(self, reduction: Reduction = "mean") -> None:
@@ -28,35 +38,100 @@ class Loss(nn.Module):
         self.reduction = reduction
 
     def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        """The reduced loss of `(..., time)` signals."""
+        """Compute the loss. The class's docstring says if the signals need more axes, such as sources.
+
+        Args:
+            estimate: The model's output, as `(..., time)`.
+            reference: The clean signal, as `(..., time)`.
+            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+        Returns:
+            A scalar, which is 0 if all items are skipped. If the reduction is "none", the loss of each item as `(...)`.
+        """
         return self.scores(estimate, reference, lengths).reduce(self.reduction)
 
     def each(self, estimate: Tensor, reference: Tensor) -> Tensor:
-        """One loss for each row of `(items, time)` signals, or NaN to leave an item out.
+        """The formula of a subclass. The built-in losses do not define it.
 
-        It never sees padding, unless it takes `lengths` too. It then gets the whole batch, with zeros for padding.
+        It never sees padding, unless it also has a parameter `lengths`. It then gets the whole batch, with zeros for
+        padding.
+
+        Args:
+            estimate: The model's output, as `(items, time)` in float32 or float64.
+            reference: The clean signal, in the same shape and dtype.
+
+        Returns:
+            The loss of each item as `(items,)`, with NaN for an item to skip.
         """
         raise NotImplementedError("a subclass of Loss defines each(self, estimate, reference)")
 
     def terms(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Tensor]:
-        """The reduced and weighted terms by name, for logging. Their sum is the loss."""
+        """The loss's weighted terms, for logging. A loss that is no sum has one term.
+
+        Args:
+            estimate: The model's output, as `(..., time)`.
+            reference: The clean signal, as `(..., time)`.
+            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+        Returns:
+            A dict from each term's name to its value, reduced as the loss is. The values add up to the loss.
+        """
         parts = self.whole_parts(estimate, reference, lengths)
         return {name: part.reduce(self.reduction) for name, part in parts.items()}
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        """The loss of each item, and which items are left out."""
+        """The loss of each item before the reduction. The wrappers and `pit` call this.
+
+        Args:
+            estimate: The model's output, as `(..., time)`.
+            reference: The clean signal, as `(..., time)`.
+            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+        Returns:
+            `Scores` with two tensors of shape `(...)`: `value`, which is NaN for a skipped item, and the mask
+            `skipped`.
+        """
         return CustomMetric(self.each, type(self).__name__).scores(estimate, reference, lengths)
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        """The same for each term."""
+        """Like `scores`, for each term of a sum. The wrappers call this.
+
+        Args:
+            estimate: The model's output, as `(..., time)`.
+            reference: The clean signal, as `(..., time)`.
+            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+        Returns:
+            A dict from each term's name to its weighted `Scores`, of shape `(...)`.
+        """
         return {type(self).__name__: self.scores(estimate, reference, lengths)}
 
     def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
-        """`parts` of signals as the caller has them, whose channels a loss from elsewhere is to get together."""
+        """Like `parts`, for signals that no wrapper has rearranged.
+
+        The two differ only for a function or another package's loss in a sum. If the signals have three axes or more,
+        that gets the channels of each clip together here, as `(items, channels, time)`.
+
+        Args:
+            estimate: The model's output, as `(..., time)`.
+            reference: The clean signal, as `(..., time)`.
+            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+
+        Returns:
+            A dict from each term's name to its weighted `Scores`. They are `(...)`, or lack the channels' axis if the
+            term gives one value for a clip.
+        """
         return self.parts(estimate, reference, lengths)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        """The loss as `pit` needs it; a fused form may apply `reduction` itself."""
+        """The loss in the form by which `pit`, `PITLoss` and `MixITLoss` search for the best match.
+
+        Args:
+            reduction: The reduction that a fused kernel should apply itself. With None it gives each item's loss.
+
+        Returns:
+            A `Criterion`, which holds `scores` and says whether the loss pools the sources or has a fused kernel.
+        """
         return Criterion(self.scores, maximize=False)
 
     def extra_repr(self) -> str:

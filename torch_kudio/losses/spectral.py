@@ -23,7 +23,25 @@ class _SpectralLoss(Loss):
 
 
 class MRSTFTLoss(_SpectralLoss):
-    """The multi-resolution STFT loss, `mrstft`. Each of the `resolutions` is `(n_fft, hop, window)`."""
+    """The multi-resolution STFT loss `torch_kudio.mrstft` (Yamamoto et al. 2020). It ignores phase.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". A silent reference is scored. An item is skipped if it is no longer than half of the
+    largest `n_fft`.
+
+    Args:
+        resolutions: The `(n_fft, hop, window)` of each spectrogram, in samples.
+        convergence_weight: The weight of the spectral convergence.
+        log_weight: The weight of the error of the log magnitudes.
+        linear_weight: The weight of the error of the magnitudes.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.MRSTFTLoss()(noisy, clean):.1f}")
+        2.8
+    """
 
     def __init__(
         self,
@@ -39,7 +57,24 @@ class MRSTFTLoss(_SpectralLoss):
 
 
 class STFTDistanceLoss(_SpectralLoss):
-    """The STFT loss of neural codecs, `stft_distance`."""
+    """The STFT loss of neural codecs, `torch_kudio.stft_distance` (Kumar et al. 2023).
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". A silent reference is scored. An item is skipped if it is no longer than half of the
+    largest window.
+
+    Args:
+        windows: The window length of each spectrogram, in samples. Its hop is a quarter of that.
+        power: The weight of the logarithmic term. 2 makes it the error of the log power.
+        linear_weight: The weight of the error of the magnitudes.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.STFTDistanceLoss()(noisy, clean):.1f}")
+        4.7
+    """
 
     def __init__(
         self,
@@ -53,7 +88,26 @@ class STFTDistanceLoss(_SpectralLoss):
 
 
 class MelLoss(_SpectralLoss):
-    """The mel loss of neural codecs, `mel_distance`."""
+    """The mel loss of neural codecs, `torch_kudio.mel_distance` (Kumar et al. 2023).
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". A silent reference is scored. An item is skipped if it is no longer than half of the
+    largest window.
+
+    Args:
+        sample_rate: In Hz.
+        windows: The window length of each spectrogram, in samples. Its hop is a quarter of that.
+        bands: The number of mel bands for each window.
+        power: The weight of the logarithmic term. 2 makes it the error of the log power.
+        linear_weight: The weight of the error of the magnitudes.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.MelLoss(16000)(noisy, clean):.1f}")
+        2.8
+    """
 
     def __init__(
         self,
@@ -69,7 +123,24 @@ class MelLoss(_SpectralLoss):
 
 
 class CompressedMSELoss(_SpectralLoss):
-    """The error of compressed spectra, `compressed_mse`."""
+    """The error of compressed spectra, `torch_kudio.compressed_mse` (Braun and Tashev 2021). It counts phase too.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". A silent reference is scored. An item is skipped if it is no longer than half of `n_fft`.
+
+    Args:
+        n_fft: The samples in a window.
+        hop_length: The samples from one window to the next.
+        power: The exponent of the magnitudes, above 0 and at most 2.
+        complex_weight: The weight of the complex bins' error, from 0 to 1. The magnitudes' error gets the rest.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.CompressedMSELoss()(noisy, clean):.2f}")
+        0.19
+    """
 
     def __init__(
         self,
@@ -84,7 +155,27 @@ class CompressedMSELoss(_SpectralLoss):
 
 
 class LSDLoss(_SpectralLoss):
-    """The log-spectral distance, `lsd`."""
+    """The log-spectral distance `torch_kudio.lsd`, which is common in bandwidth extension.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item is skipped if it is no longer than half of a frame, or if its reference is silent.
+
+    Args:
+        sample_rate: In Hz. It sets the default frames.
+        n_fft: The samples in a frame. The default is 32 ms.
+        hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
+        rescale: First scale the estimate to fit the reference's waveform. Turn this off if the estimate has a phase of
+            its own, as a vocoder's output does.
+        log10: Take the logarithm to base 10 instead of the natural one.
+        floor: The constant that keeps the logarithm finite, from 1e-15 to 1.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.LSDLoss(16000)(noisy, clean):.1f}")
+        5.7
+    """
 
     def __init__(
         self,

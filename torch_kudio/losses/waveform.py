@@ -36,7 +36,22 @@ class _RatioLoss(Loss):
 
 
 class SNRLoss(_RatioLoss):
-    """Minus SNR."""
+    """The negative of `torch_kudio.snr`, in dB. It makes the output match the reference's level and polarity too.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item whose reference is silent is skipped.
+
+    Args:
+        zero_mean: Remove each signal's mean first.
+        max_db: A soft cap on the ratio in dB, which keeps items that are already good from dominating the gradient.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.losses.SNRLoss()(noisy, clean).round()
+        tensor(-10.)
+    """
 
     def __init__(self, *, zero_mean: bool = False, max_db: float | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -48,7 +63,25 @@ class SNRLoss(_RatioLoss):
 
 
 class SISDRLoss(_RatioLoss):
-    """Minus SI-SDR."""
+    """The negative of `torch_kudio.si_sdr` (Le Roux et al. 2019), in dB. It leaves the output's level free.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item whose reference is silent is skipped.
+
+    Args:
+        zero_mean: Remove each signal's mean first.
+        max_db: A soft cap on the ratio in dB, which keeps items that are already good from dominating the gradient.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> estimate = noisy.requires_grad_()
+        >>> loss = tk.losses.SISDRLoss()(estimate, clean)
+        >>> loss.backward()
+        >>> round(loss.item()), estimate.grad.shape
+        (-10, torch.Size([2, 16000]))
+    """
 
     def __init__(self, *, zero_mean: bool = True, max_db: float | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -60,7 +93,20 @@ class SISDRLoss(_RatioLoss):
 
 
 class SDILoss(_RatioLoss):
-    """The speech distortion index."""
+    """The speech distortion index `torch_kudio.sdi`: the energy of the error over that of the reference.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item whose reference is silent is skipped.
+
+    Args:
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.SDILoss()(noisy, clean):.2f}")
+        0.10
+    """
 
     def __init__(self, *, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -70,7 +116,20 @@ class SDILoss(_RatioLoss):
 
 
 class L1Loss(Loss):
-    """The mean absolute error of each item's own samples."""
+    """The mean absolute error `torch_kudio.l1`, which leaves out each item's padding.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". Every item weighs the same however long it is, and a silent reference is scored.
+
+    Args:
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> tk.losses.L1Loss()(torch.tensor([[1.0, 3.0], [4.0, 9.0]]), torch.zeros(2, 2), lengths=[2, 1])
+        tensor(3.)
+    """
 
     def __init__(self, *, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -80,7 +139,20 @@ class L1Loss(Loss):
 
 
 class MSELoss(Loss):
-    """The mean squared error of each item's own samples."""
+    """The mean squared error `torch_kudio.mse`, which leaves out each item's padding.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". Every item weighs the same however long it is, and a silent reference is scored.
+
+    Args:
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> tk.losses.MSELoss()(torch.tensor([[1.0, 3.0], [3.0, 9.0]]), torch.zeros(2, 2), lengths=[2, 1])
+        tensor(7.)
+    """
 
     def __init__(self, *, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -90,7 +162,23 @@ class MSELoss(Loss):
 
 
 class SASDRLoss(Loss):
-    """Minus source-aggregated SDR of `(..., sources, time)` signals, which trains through silent sources."""
+    """The negative of the source-aggregated SDR `torch_kudio.sa_sdr`, in dB. It trains on silent sources too.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., sources, time)` signals. It returns a scalar, or
+    `(...)` if the reduction is "none". An item is a whole mixture, and is skipped if all its references are silent.
+
+    Args:
+        max_db: A soft cap on the ratio in dB, which keeps items that are already good from dominating the gradient.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sources = torch.stack([torch.ones(1000), torch.zeros(1000)])
+        >>> separated = torch.stack([torch.ones(1000), torch.full((1000,), 0.1)])
+        >>> tk.losses.SASDRLoss()(separated, sources).round()
+        tensor(-20.)
+    """
 
     def __init__(self, *, max_db: float | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -111,7 +199,24 @@ class SASDRLoss(Loss):
 
 
 class SegmentalSNRLoss(Loss):
-    """Minus segmental SNR. Frames clipped at -10 or 35 dB give no gradient."""
+    """The negative of `torch_kudio.segmental_snr`, in dB. Frames that are clipped at -10 or 35 dB give no gradient.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item is skipped if it is shorter than a frame, or if its reference is silent.
+
+    Args:
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next.
+        skip_silence: Leave out the frames in which the reference is all zeros.
+        max_db: A soft cap on the ratio in dB, which keeps items that are already good from dominating the gradient.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, clean = tk.samples.noisy_pair(clips=2, seconds=1)
+        >>> tk.losses.SegmentalSNRLoss()(1.1 * clean, clean).round()
+        tensor(-20.)
+    """
 
     def __init__(
         self,
@@ -142,7 +247,22 @@ class SegmentalSNRLoss(Loss):
 
 
 class SDRLoss(Loss):
-    """Minus BSS-eval SDR."""
+    """The negative of BSS-eval's SDR `torch_kudio.sdr`, in dB. It does not penalise a short filter on the output.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item whose reference is silent is skipped.
+
+    Args:
+        filter_length: The taps of the filter on the reference, at most 8192.
+        max_db: A soft cap on the ratio in dB, which keeps items that are already good from dominating the gradient.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> tk.losses.SDRLoss()(noisy, clean).round()
+        tensor(-10.)
+    """
 
     def __init__(self, *, filter_length: int = 512, max_db: float | None = None, reduction: Reduction = "mean") -> None:
         super().__init__(reduction)
@@ -161,7 +281,21 @@ class _IntelligibilityLoss(Loss):
 
 
 class STOILoss(_IntelligibilityLoss):
-    """1 minus STOI: the metric itself, not an approximation."""
+    """1 minus `torch_kudio.stoi`. It ignores phase and all sound above 4.3 kHz, so add it to a waveform loss.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item is skipped if its reference has less than about 0.4 s of speech.
+
+    Args:
+        sample_rate: In Hz, from 1000 up. The signals are converted to 10 kHz.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=10)
+        >>> print(f"{tk.losses.STOILoss(16000)(noisy, clean):.2f}")
+        0.04
+    """
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         value, skipped = scores_of(stoi, estimate, reference, self.sample_rate, lengths=lengths)
@@ -170,7 +304,21 @@ class STOILoss(_IntelligibilityLoss):
 
 
 class ESTOILoss(_IntelligibilityLoss):
-    """1 minus ESTOI."""
+    """1 minus `torch_kudio.estoi`. It ignores phase and all sound above 4.3 kHz, so add it to a waveform loss.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item is skipped if its reference has less than about 0.4 s of speech.
+
+    Args:
+        sample_rate: In Hz, from 1000 up. The signals are converted to 10 kHz.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=10)
+        >>> print(f"{tk.losses.ESTOILoss(16000)(noisy, clean):.2f}")
+        0.15
+    """
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         value, skipped = scores_of(estoi, estimate, reference, self.sample_rate, lengths=lengths)
@@ -179,7 +327,27 @@ class ESTOILoss(_IntelligibilityLoss):
 
 
 class PESLoss(Loss):
-    """PES: the estimate's energy in dB where the reference is silent."""
+    """`torch_kudio.pes` as a loss: the estimate's mean energy in dB over the frames where the reference is silent.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item is skipped if its reference has no silent frame.
+
+    Args:
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next. The default is `frame_length`.
+        silence_db: A frame is silent if its mean power is below this level, in dB full scale. By default only a frame
+            of exact zeros is.
+        partial_frame: Add a shorter last frame for the samples that are left over.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.tensor([0.0, 0.0, 1.0, 3.0])
+        >>> estimate = torch.tensor([0.1, 0.0, 0.0, 0.0])
+        >>> tk.losses.PESLoss(frame_length=2)(estimate, reference).round()
+        tensor(-20.)
+    """
 
     def __init__(
         self,
@@ -211,10 +379,29 @@ class PESLoss(Loss):
 
 
 class EPSLoss(Loss):
-    """EPS with a smooth gate for its test of silence, so that descent raises frames that are wrongly near-silent.
+    """A smooth form of `torch_kudio.eps`, which raises the frames that the model has wrongly made almost silent.
 
-    Per frame it is the dB by which the reference exceeds `silence_db`, times a sigmoid that falls from 1 to 0 as the
-    estimate rises through that level. Frames whose reference is below `silence_db` do not count.
+    For each frame it is the dB by which the reference exceeds `silence_db`, times a sigmoid that falls from 1 to 0 as
+    the estimate rises through that level. The mean is over the frames whose reference exceeds it, so the value is not
+    the one that `eps` reports.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". An item is skipped if it has no such frame.
+
+    Args:
+        frame_length: The samples in a frame.
+        hop_length: The samples from one frame to the next. The default is `frame_length`.
+        silence_db: The mean power below which a frame is silent, in dB full scale.
+        partial_frame: Add a shorter last frame for the samples that are left over.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> reference = torch.ones(1000)  # Its level is 0 dB, which is 60 dB above silence.
+        >>> loss = tk.losses.EPSLoss(frame_length=500)
+        >>> loss(torch.zeros(1000), reference).round(), loss(reference, reference).round()
+        (tensor(60.), tensor(0.))
     """
 
     def __init__(

@@ -77,14 +77,29 @@ class Wrapper(Loss):
 
 
 class SumLoss(Loss):
-    """The sum of several losses, each times its weight. `terms` gives them apart, under `names` or their classes'.
+    """The weighted sum of several losses. Its method `terms` gives them apart, for logging.
 
-    Inside `PITLoss` or `AlignedLoss` all terms get one match and one delay.
+    Each term is reduced over the items that it can score. Inside `PITLoss` or `AlignedLoss`, all terms get one match
+    and one delay.
 
-    >>> from torch_kudio.losses import SDILoss, SNRLoss
-    >>> loss = SumLoss(SNRLoss(), SDILoss(), weights=[1, 100])
-    >>> {name: round(term.item()) for name, term in loss.terms(torch.full((99,), 1.1), torch.ones(99)).items()}
-    {'SNRLoss': -20, 'SDILoss': 1}
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none".
+
+    Args:
+        losses: Each is a `Loss`, another package's loss, or a function `loss(estimate, reference)`. One that returns a
+            single number for the batch is called once for each item, which is slower.
+        weights: A factor for each loss. The default is 1.
+        names: A name for each loss in `terms`. The default is that of its class or function.
+        reduction: "mean", "sum" or "none". The default is that of the losses, which must then agree.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=10)
+        >>> loss = tk.losses.SumLoss(tk.losses.SNRLoss(), tk.losses.SDILoss(), weights=[1, 20])
+        >>> loss(noisy, clean).round()
+        tensor(-8.)
+        >>> {name: round(term.item()) for name, term in loss.terms(noisy, clean).items()}
+        {'SNRLoss': -10, 'SDILoss': 2}
     """
 
     def __init__(
@@ -136,9 +151,27 @@ class SumLoss(Loss):
 
 
 class PITLoss(Wrapper):
-    """A loss on `(..., sources, time)` signals, in the order of estimates that makes it least.
+    """Permutation-invariant training: a loss with the estimated sources in the order that makes it least.
 
-    With `source_axis=-3` they are `(..., sources, channels, time)`. A sum with `SASDRLoss` takes that one's order.
+    There may be more estimates than references, up to 20. To combine losses, wrap a `SumLoss`. If that holds
+    `SASDRLoss`, the order is the best one for that term.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., sources, time)` signals. It returns a scalar, or
+    `(..., references)` if the reduction is "none". That shape is `(..., references, channels)` with `source_axis=-3`,
+    and `(...)` for `SASDRLoss` alone.
+
+    Args:
+        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
+            for the batch, it is called once for each item, which is slower.
+        source_axis: The axis of the sources: -2, or -3 for `(..., sources, channels, time)`.
+        reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> _, sources = tk.samples.noisy_pair(clips=3, seconds=1)
+        >>> separated = 1.1 * sources[[2, 0, 1]]
+        >>> tk.losses.PITLoss(tk.losses.SNRLoss())(separated, sources).round()
+        tensor(-20.)
     """
 
     source_axis = -2  # A pickle of an earlier release may lack the attribute.
@@ -167,14 +200,27 @@ class PITLoss(Wrapper):
 
 
 class MixITLoss(Wrapper):
-    """A loss without references: of `(..., M, time)` outputs, remixed to fit best the `(..., N, time)` mixtures.
+    """Mixture-invariant training (Wisdom et al. 2020), which needs no isolated sources.
 
-    The model has heard the sum of the mixtures. Each output goes to exactly one of them, in one of at most 65536 ways.
+    The model hears the sum of N mixtures, and gives M outputs. Each output is assigned to one mixture, and the loss
+    compares each mixture with the sum of its outputs. Of the N^M assignments, at most 65536, the best one counts.
 
-    >>> from torch_kudio.losses import SNRLoss
-    >>> outputs = torch.randn(3, 1000)
-    >>> MixITLoss(SNRLoss()).assignment(outputs, torch.stack([outputs[1], outputs[0] + outputs[2]]))
-    tensor([1, 0, 1])
+    Call it as `loss(outputs, mixtures, lengths=None)` on `(..., M, time)` and `(..., N, time)` signals. It returns a
+    scalar or, if the reduction is "none", `(..., N)`. With `SASDRLoss` that shape is `(...)`.
+
+    Args:
+        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
+            for the batch, it is called once for each item, which is slower.
+        reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> _, outputs = tk.samples.noisy_pair(clips=3, seconds=1)
+        >>> mixtures = torch.stack([outputs[1], outputs[0] + outputs[2]])
+        >>> loss = tk.losses.MixITLoss(tk.losses.SNRLoss())
+        >>> loss(1.1 * outputs, mixtures).round(), loss.assignment(outputs, mixtures)
+        (tensor(-20.), tensor([1, 0, 1]))
     """
 
     def __init__(self, loss: Callable[..., Tensor], *, reduction: Reduction | None = None) -> None:
@@ -185,7 +231,16 @@ class MixITLoss(Wrapper):
             )
 
     def assignment(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        """The mixture that each output goes to, as `(..., M)`."""
+        """Find which mixture each output goes to.
+
+        Args:
+            estimate: The model's outputs, as `(..., M, time)`.
+            reference: The mixtures, as `(..., N, time)`.
+            lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, N)` integers.
+
+        Returns:
+            The index of each output's mixture, as `(..., M)` in int64.
+        """
         return remixed(self.inner.criterion(), estimate, reference, lengths).assignment
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
@@ -194,7 +249,30 @@ class MixITLoss(Wrapper):
 
 
 class AlignedLoss(Wrapper):
-    """A loss after each item's delay is taken out. Items that correlate less than `min_correlation` stay unshifted."""
+    """A loss after each item's delay is removed, as by `torch_kudio.align`. The gradient flows through the shift.
+
+    Call it as `loss(estimate, reference, lengths=None)` on `(..., time)` signals. It returns a scalar, or `(...)` if
+    the reduction is "none". The two time axes may differ, and `lengths` may be `(estimate_lengths, reference_lengths)`.
+
+    Args:
+        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
+            for the batch, it is called once for each item, which is slower.
+        sample_rate: In Hz.
+        max_seconds: The largest delay to search for, in either direction. A small one saves time and memory. None
+            searches all.
+        fractional: Also remove the part of the delay that is less than a sample, by interpolation.
+        min_correlation: An item whose absolute correlation is below this is scored without a shift.
+        reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
+
+    Example:
+        >>> import torch
+        >>> import torch_kudio as tk
+        >>> sentence = tk.samples.speech()[0]
+        >>> late = torch.cat([torch.zeros(128), sentence])
+        >>> loss = tk.losses.AlignedLoss(tk.losses.SNRLoss(), 16000, max_seconds=0.02)
+        >>> loss(1.1 * late, sentence).round()
+        tensor(-20.)
+    """
 
     def __init__(
         self,

@@ -1,9 +1,9 @@
 """Accumulators: `torchmetrics.Metric`s that keep every item's score and give the mean of an epoch.
 
 >>> import torch
->>> from torch_kudio.metrics import SNR
+>>> import torch_kudio as tk
 >>> reference = torch.ones(2, 8000)
->>> metric = SNR()
+>>> metric = tk.metrics.SNR()
 >>> metric.update(1.1 * reference, reference, ids=["a", "b"])
 >>> metric.update(torch.tensor([[1.1], [1.01]]) * reference, reference, ids=["b", "c"])
 >>> metric.values().round()
