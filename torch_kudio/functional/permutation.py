@@ -47,7 +47,7 @@ class PITResult(NamedTuple):
 
     Attributes:
         scores: The score of each reference's estimate, as `(..., references)`. It is `(..., references, channels)` with
-            `source_axis=-3`, and `(...)` for `sa_sdr`.
+            `source_axis=-3`. For `sa_sdr` it lacks the references' axis.
         permutation: The index of each reference's estimate, as `(..., references)` in int64. `reorder` takes it.
 
     Example:
@@ -147,7 +147,7 @@ def pit(
     Returns:
         A `PITResult`, whose `scores` and `permutation` are `(..., references)`. With `source_axis=-3`, all channels of
         a source get one match, and `scores` is `(..., references, channels)`. `sa_sdr` pools the sources, so its
-        `scores` is `(...)`. A reference that the metric skips scores NaN, and is given a leftover estimate.
+        scores lack their axis. A reference that the metric skips scores NaN, and is given a leftover estimate.
 
     Example:
         >>> import torch_kudio as tk

@@ -158,7 +158,7 @@ class PITLoss(Wrapper):
 
     Call it as `loss(estimate, reference, lengths=None)` on `(..., sources, time)` signals. It returns a scalar, or
     `(..., references)` if the reduction is "none". That shape is `(..., references, channels)` with `source_axis=-3`,
-    and `(...)` for `SASDRLoss` alone.
+    and lacks the references' axis for `SASDRLoss` alone.
 
     Args:
         loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
