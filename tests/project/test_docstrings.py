@@ -24,6 +24,7 @@ def public_names():
         tk.metrics: tk.metrics.__all__,
         tk.callbacks: tk.callbacks.__all__,
         tk.compat: tk.compat.__all__,
+        tk.models: tk.models.__all__,
         tk.samples: [name for name in vars(tk.samples) if not name.startswith("_")],
     }
     if find_spec("lightning"):
