@@ -86,12 +86,6 @@ def metric_with_outputs(
     return decorate
 
 
-def has_formula(function: object) -> bool:
-    """Whether `@metric` has made this function. A user's `functools.wraps` of one copies `formula`, and is none."""
-    formula = getattr(function, "formula", None)
-    return formula is not None and formula is getattr(function, "__wrapped__", None)
-
-
 def scores_of(function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Scores:
     """Call a public function for its `Scores`, which also tell the skipped items from the failed ones."""
     formula = function.formula  # type: ignore[attr-defined]

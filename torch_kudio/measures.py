@@ -151,7 +151,7 @@ class Measure:
         return isinstance(self.source, str)
 
     def renamed(self, name: str) -> "Measure":
-        """The same metric under another name, with which its columns then start."""
+        """The same metric under another `name`, with which its columns then start."""
 
         def rename(column: str) -> str:
             return name + column.removeprefix(self.name)
@@ -159,7 +159,7 @@ class Measure:
         return replace(self, name=name, outputs=tuple(output.renamed(rename) for output in self.outputs))
 
     def columns(self, keys: Collection[str]) -> list[Output]:
-        """The columns for a result with these keys. A user's function that returns a dict has one for each key."""
+        """The columns for a result with these `keys`. A user's function that returns a dict has one for each key."""
         if self.built_in or list(keys) == [""]:
             return list(self.outputs)
         (output,) = self.outputs

@@ -140,7 +140,7 @@ def test_the_rule_for_bad_items(pair, pesq):
     e, r = (x[:1].repeat(8, 1) for x in pair)
     r[1], e[2], e[3, -1], r[4, 0] = 0, 0, math.nan, math.inf
     lengths = [24000] * 5 + [0, 599, 3000]  # The last has frames, but is too short for PESQ.
-    columns = scoring.begin(e, r, RATE, scoring.resolve("csig,cbak,covl,ssnr"), lengths=lengths).result()
+    columns, _ = scoring.collect(scoring.start(e, r, RATE, scoring.select("csig,cbak,covl,ssnr"), lengths=lengths))
     scores = {name: column.scores for name, column in columns.items()}
     for name, alone in tk.composite(e[0], r[0], RATE)._asdict().items():
         assert scores[name].skipped.tolist() == [False, True, False, False, False, True, True, name != "ssnr"]

@@ -10,7 +10,7 @@ import torch
 import torch_kudio as tk
 from torch_kudio.catalog import CATALOG
 from torch_kudio.catalog.selection import built_in_entries
-from torch_kudio.formulas import has_formula
+from torch_kudio.catalog.signatures import has_formula
 from torch_kudio.primitives import numerics
 
 from ..support.cases import CASES, LENGTHS, LOSS_CASES, TIME, assert_same, signals, with_gradients

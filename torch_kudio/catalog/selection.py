@@ -8,12 +8,16 @@ from typing import Any, TypeAlias
 from ..errors import InputError
 from ..measures import Measure, Output
 from . import CATALOG, DEFAULT, DEFAULT_FOR_STEMS, DEFAULT_WITHOUT_REFERENCE, FOR_STEMS, REFERENCE_TOOLS
-from .signatures import is_function, name_of, parameters_of, takes_reference
+from .signatures import has_formula, is_function, name_of, parameters_of, takes_reference
 
 MetricLike: TypeAlias = str | Callable[..., Any] | Measure
 Metrics: TypeAlias = MetricLike | Iterable[MetricLike] | None
 
 _PASSED_WITH_THE_SIGNALS = ("estimate", "reference", "sample_rate", "lengths")
+
+_ENTRIES_BY_SOURCE: dict[object, list[Measure]] = {}
+for _entry in (*CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS):
+    _ENTRIES_BY_SOURCE.setdefault(_entry.source, []).append(_entry)
 
 
 def measure(
@@ -106,12 +110,11 @@ def implies_stems(measures: Iterable[Measure], stems: bool) -> bool:
     return stems or any(entry.axes == 2 for entry in measures)
 
 
-def built_in_entries(function: object) -> list[Measure]:
+def built_in_entries(function: Any) -> list[Measure]:
     """The catalog's entries that this function computes. There are none for a user's function."""
-    source = f"{getattr(function, '__module__', '')}:{getattr(function, '__name__', '')}"
-    entries = [entry for entry in (*CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS) if entry.source == source]
-    # A user's wrapper has the same module and name if it was made with functools.wraps.
-    return entries if entries and entries[0].function is function else []
+    if not has_formula(function):
+        return []
+    return _ENTRIES_BY_SOURCE.get(f"{function.__module__}:{function.__name__}", [])
 
 
 def _default_names(stems: bool, reference: bool) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""What can be told about a user's function without calling it: its name, and which arguments it takes."""
+"""What can be told about a function without calling it: whose it is, its name, and which arguments it takes."""
 
 import functools
 import inspect
@@ -17,6 +17,12 @@ def is_function(candidate: object) -> bool:
     """
     is_accumulator = hasattr(candidate, "add_state")
     return callable(candidate) and not isinstance(candidate, type) and not is_accumulator
+
+
+def has_formula(function: object) -> bool:
+    """Whether `@metric` has made this function. A user's `functools.wraps` of one copies `formula`, and is none."""
+    formula = getattr(function, "formula", None)
+    return formula is not None and formula is getattr(function, "__wrapped__", None)
 
 
 def name_of(function: Any) -> str:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..catalog.selection import built_in_entries
-from ..catalog.signatures import is_function
+from ..catalog.signatures import has_formula, is_function
 from ..convention import (
     Batch,
     Lengths,
@@ -29,7 +29,7 @@ from ..convention import (
 )
 from ..custom import CustomMetric
 from ..errors import InputError
-from ..formulas import has_formula, scores_of
+from ..formulas import scores_of
 from ..kernels.interface import Match, Ratio
 from ..kernels.opaque import opaque
 from ..primitives.assignment import assign

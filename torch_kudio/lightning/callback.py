@@ -92,7 +92,9 @@ class ScoreCallback(Callback):
 
     Example:
         >>> import lightning as L
+        >>> import torch
         >>> from torch_kudio import samples
+        >>> from torch_kudio.lightning import ScoreCallback
         >>> class Model(L.LightningModule):
         ...     def validation_step(self, batch):
         ...         noisy, clean = batch
@@ -152,7 +154,7 @@ class ScoreCallback(Callback):
     def report(self, dataloader: int | None = None) -> Report:
         """The last epoch as `evaluate` would give it: the system `estimate`, with any `mixture` as its baseline.
 
-        It has the clips of all ranks. With several dataloaders, give the index of one.
+        It has the clips of all ranks. If there are several dataloaders, `dataloader` is the index of one.
         """
         if not self._last_epoch:
             raise InputError("ScoreCallback has no finished epoch.")

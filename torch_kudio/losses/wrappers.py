@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ..catalog.selection import built_in_entries
-from ..catalog.signatures import is_function, name_of
+from ..catalog.signatures import has_formula, is_function, name_of
 from ..convention import Lengths, PairLengths, Signal, as_sample_rate
 from ..custom import CustomLoss
 from ..errors import InputError
-from ..formulas import has_formula
 from ..functional.delay import align
 from ..functional.permutation import Criterion, arranged, best_order, best_scores, criterion_of, least_loss
 from ..functional.remixing import remixed

@@ -52,7 +52,8 @@ class Accumulator(Metric):
     `compute` warns of both, once between resets. Under DDP, `compute`, `counts` and `values` cover all ranks, so all
     ranks must call them.
 
-    Build one of its subclasses. Each takes its function's options, those of `torchmetrics.Metric`, and these three.
+    Build one of its subclasses. Each takes its function's `options`, those of `torchmetrics.Metric` as `kwargs`, and
+    the three below. Only `Score` passes this class a `measure`, with that measure's digest as `code`.
 
     Args:
         improvement: Subtract the score of the `mixture` that is given to `update`.
@@ -91,7 +92,6 @@ class Accumulator(Metric):
         *,
         measure: Measure | None = None,
     ) -> None:
-        """`options` are stored with the scores. `Score` also passes its `measure`, and that one's digest as `code`."""
         super().__init__(**{name: value for name, value in kwargs.items() if name != "source_axis"})
         self._options = options
         self._measure = measure or self._measure_from_catalog()
@@ -137,7 +137,10 @@ class Accumulator(Metric):
         _never_compiled(self._add)(estimate, reference, lengths, mixture, ids, text)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Call `update`, and return the mean of this batch alone, with a gradient if the metric has one."""
+        """Call `update` with `args` and `kwargs`, and return the mean of this batch alone.
+
+        It has a gradient if the metric has one.
+        """
         return _never_compiled(self._step)(*args, **kwargs)
 
     def compute(self) -> Any:
@@ -147,11 +150,14 @@ class Accumulator(Metric):
         return _summary(epoch, self._state_device())
 
     def counts(self, column: str | None = None) -> dict[str, int]:
-        """How many items since the last reset are `scored`, `skipped` and `failed`, by default in the first column."""
+        """How many items since the last reset are `scored`, `skipped` and `failed`, in a `column` or the first."""
         return self._tally(column).counts()
 
     def values(self, column: str | None = None) -> Tensor:
-        """The score of each item since the last reset, flat and in the order seen; NaN if skipped or failed."""
+        """The score of each item since the last reset, in a `column` or the first.
+
+        The result is `(items,)`, in the order seen, with NaN for an item that was skipped or has failed.
+        """
         return self._tally(column).scores.value.to(self._state_device())
 
     def reset(self) -> None:

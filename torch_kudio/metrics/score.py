@@ -41,9 +41,11 @@ class Score(Accumulator):
         kwargs: `source_axis`, and the options of `torchmetrics.Metric`.
 
     Example:
+        >>> import torch
+        >>> import torch_kudio as tk
         >>> def peak(estimate):
         ...     return estimate.abs().amax(-1)
-        >>> metric = Score(peak)
+        >>> metric = tk.metrics.Score(peak)
         >>> metric.update(torch.tensor([[1.0, -3.0], [2.0, 9.0]]), lengths=[2, 1])
         >>> metric.compute()
         tensor(2.5000)

@@ -72,9 +72,9 @@ def score(
         A dict from each column's name to its scores as `(...)`. An item that cannot be scored has NaN.
 
     Example:
-        >>> from torch_kudio import samples
-        >>> noisy, clean = samples.noisy_pair(clips=2, snr_db=10)
-        >>> scores = score((noisy + clean) / 2, clean, 16000, "snr", mixture=noisy)
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, snr_db=10)
+        >>> scores = tk.score((noisy + clean) / 2, clean, 16000, "snr", mixture=noisy)
         >>> {name: round(value.mean().item(), 1) for name, value in scores.items()}
         {'snr': 16.0, 'snr_i': 6.0}
     """

@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..callbacks.context import Context, PesqMemory
+from ..catalog.signatures import has_formula
 from ..convention import TimeIsLast
 from ..custom import CustomMetric
 from ..errors import DependencyError, InputError
-from ..formulas import Pending, Result, Returned, Sharing, as_result, has_formula
+from ..formulas import Pending, Result, Returned, Sharing, as_result
 from ..kernels.threads import beside_pool
 from ..measures import Measure
 from ..scores import Scores

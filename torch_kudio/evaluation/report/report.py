@@ -87,10 +87,10 @@ class Report:
 
     @classmethod
     def load(cls, path: PathLike, *more: PathLike, baseline: str | None = None) -> "Report":
-        """Read what `to_csv` or `to_json` wrote, in this release or an earlier one.
+        """Read what `to_csv` or `to_json` wrote to `path`, in this release or an earlier one.
 
-        Several files become one report. A system that two of them score differently gets each file's name before its
-        own. `baseline` names the system that the others are compared with, which a CSV file does not record.
+        With `more` paths, the files become one report. A system that two of them score differently gets each file's
+        name before its own. `baseline` names the system that the others are compared with, which a CSV does not record.
         """
         paths = [os.fspath(file) for file in (path, *more)]
         lines, facts = merge_reports(paths, [storage.read(file) for file in paths])
@@ -102,7 +102,7 @@ class Report:
         return cls(lines, **facts)
 
     def only(self, metrics: str | Sequence[str]) -> "Report":
-        """The same report with some of its metrics, in the order given. "dnsmos" stands for all `dnsmos_...`."""
+        """The same report with some of its `metrics`, in the order given. "dnsmos" stands for all `dnsmos_...`."""
         names = metrics.split(",") if isinstance(metrics, str) else metrics
         chosen = []
         for name in filter(None, map(str.strip, names)):
@@ -176,7 +176,7 @@ class Report:
         return sum(row.status == "failed" for row in self._rows)
 
     def by(self, *columns: str) -> "pandas.DataFrame":
-        """`summary` for each combination of values in a manifest's columns or `sample_rate`, which lead the index."""
+        """`summary` for each combination of values in a manifest's `columns` or "sample_rate". They lead the index."""
         import pandas
 
         key_names, blocks = self._blocks(columns)
@@ -204,12 +204,12 @@ class Report:
         return _rendered(table, format, width)
 
     def to_csv(self, path: PathLike) -> None:
-        """Write `per_file`."""
+        """Write `per_file` to `path`."""
         with replacing(path) as file:
             file.write(storage.as_csv(self._lines, list(self._column_types)))
 
     def to_json(self, path: PathLike, *, by: Sequence[str | Sequence[str]] = ()) -> None:
-        """Write the whole report, with a further summary for each column, or list of columns, in `by`."""
+        """Write the whole report to `path`, with a further summary for each column, or list of columns, in `by`."""
         columns = self._summary.columns
         content = {
             "versions": self.versions,
@@ -232,7 +232,7 @@ class Report:
     def to_html(
         self, path: PathLike, *, worst: int = 5, worst_by: str | None = None, by: Sequence[str | Sequence[str]] = ()
     ) -> None:
-        """Write one page with the tables, the distributions, all rows, and the audio of the `worst` files.
+        """Write a page to `path` with the tables, the distributions, all rows, and the audio of the `worst` files.
 
         `worst_by` names the metric that ranks them, by default the first. `by` adds tables as in `to_json`.
         """
@@ -249,14 +249,17 @@ class Report:
             file.write(content)
 
     def worst(self, count: int = 5, by: str | None = None, *, format: str = "text") -> str:
-        """Tables of the worst files and of the largest losses against the baseline, by default by the first metric."""
+        """A table of the `count` worst files, and one of the largest losses against the baseline.
+
+        `by` names the metric that ranks them, by default the first. `format` is as for `table`.
+        """
         ranking = rank(self._summary, count, by)
         if ranking is None:
             raise InputError("No metric says whether higher is better. Tell it: tk.measure(metric, maximize=...).")
         return "\n\n".join(_rendered(table, format, None) for table in ranking.tables(self.baseline))
 
     def plot(self, path: PathLike | None = None) -> Any:
-        """A matplotlib figure of the distributions. Given a path, it is saved as a PNG, or as its extension says."""
+        """A matplotlib figure of the distributions. Given a `path`, it is saved as a PNG or by its extension."""
         _, blocks = self._blocks(())
         figure = plot.draw(self._summary, blocks)
         if path is not None:

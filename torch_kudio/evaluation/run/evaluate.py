@@ -91,8 +91,9 @@ def evaluate(
         A `Report`, which prints as a table.
 
     Example:
-        >>> from torch_kudio import samples
-        >>> report = evaluate(samples.paths()[:3], {"copy": samples.paths()[:3]}, metrics="snr")
+        >>> import torch_kudio as tk
+        >>> files = tk.samples.paths()[:3]
+        >>> report = tk.evaluate(files, {"copy": files}, metrics="snr")
         >>> float(report.summary.loc["copy", "snr"]), len(report.per_file)
         (120.0, 3)
     """
