@@ -1,7 +1,8 @@
 # Every target sets up its own environment in .venv, except gpu-check, which uses the Python it is given.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+# A whole file goes to one worker. Otherwise all workers would meet each kernel at once, and each would compile it.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
 .PHONY: demo test test-slow lint benchmark gpu-check
 

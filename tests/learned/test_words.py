@@ -98,7 +98,6 @@ def test_long_clips_are_cut_in_pauses():
     assert lengths == pytest.approx([22.1, 28, 19.9])
 
 
-@pytest.mark.xdist_group("whisper")
 @pytest.mark.slow
 def test_whisper(voicebank):
     pytest.importorskip("transformers")

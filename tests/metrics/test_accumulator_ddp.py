@@ -18,7 +18,6 @@ from torch_kudio import metrics, samples
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed"),
-    pytest.mark.xdist_group("accumulator_ddp"),
 ]
 
 RATE = samples.SAMPLE_RATE

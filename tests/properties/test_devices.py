@@ -180,7 +180,6 @@ def test_a_second_gpu(case):
 
 
 @pytest.mark.cuda
-@pytest.mark.xdist_group("large")
 @pytest.mark.parametrize(
     ("function", "backward"),
     [
@@ -206,7 +205,6 @@ def test_batches_of_over_two_billion_samples(function, backward):
 
 
 @pytest.mark.cuda
-@pytest.mark.xdist_group("large")
 def test_one_item_of_over_two_billion_samples():
     if torch.cuda.mem_get_info()[0] < 20e9:
         pytest.skip("needs 20 GB of free GPU memory")
