@@ -1,5 +1,6 @@
 """A user's own metrics and losses go wherever the package's do."""
 
+import dataclasses
 import math
 import sys
 from pathlib import Path
@@ -51,6 +52,12 @@ def test_functions_get_what_they_name_and_no_padding(pair):
     assert_close(tk.score(clips, None, RATE, [seconds])["seconds_long"], scores["seconds_long"])
     wrapped = tk.callbacks.wrap(lambda x, y: float(abs(x - y).max()), workers=0)
     assert_close(tk.score(e, r, RATE, tk.measure(wrapped, "w"), lengths=LENGTHS)["w"], expected)
+
+
+def test_a_function_that_asks_for_whole_signals_is_not_cut_in_silence(pair):
+    e, r = pair
+    with pytest.raises(tk.InputError, match="more than half"):
+        tk.score(e[:, :1000], r, RATE, dataclasses.replace(tk.measure(worst_gap), whole=True))
 
 
 def test_options_give_a_second_column(pair):

@@ -41,10 +41,6 @@ def test_every_name_gives_its_function_s_value_from_one_pesq(pair, pesq_jobs):
     e, r = pair
     e[0, :RATE], r[1, :RATE] = 0, 0
     lengths = [32000, 30000]
-    names = [name for name, entry in CATALOG.items() if not entry.axes and entry.against == "reference"][::-1]
-    scores = tk.score(e, r, RATE, names, lengths=lengths)
-    assert list(scores) == names
-    assert len(pesq_jobs) == 4  # Of each band.
     expected = tk.composite(e, r, RATE, lengths=lengths)._asdict()
     expected |= {
         name: getattr(tk, name)(e, r, lengths=lengths) for name in ("snr", "si_sdr", "sdi", "sdr", "l1", "mse")
@@ -59,7 +55,14 @@ def test_every_name_gives_its_function_s_value_from_one_pesq(pair, pesq_jobs):
     expected["si_snr"] = expected["si_sdr"]
     expected |= {name: getattr(tk, name)(e, r, RATE, lengths=lengths) for name in ("pesq", "stoi", "estoi")}
     expected |= {name: getattr(tk, name)(e, r, frame_length=RATE, lengths=lengths) for name in ("pes", "eps")}
-    assert_close(scores, expected | {"segsnr": tk.segmental_snr(e, r, lengths=lengths)}, equal_nan=True)
+    expected["segsnr"] = tk.segmental_snr(e, r, lengths=lengths)
+
+    pesq_jobs.clear()
+    names = [name for name in reversed(CATALOG) if name in expected]
+    scores = tk.score(e, r, RATE, names, lengths=lengths)
+    assert list(scores) == names
+    assert len(pesq_jobs) == 4  # Of each band.
+    assert_close(scores, expected, equal_nan=True)
 
 
 @pytest.mark.parametrize(

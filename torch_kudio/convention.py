@@ -166,15 +166,21 @@ def cut_to_shorter(e: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
     """Cut unequal time axes to the shorter, unless that leaves more than half of the longer unmeasured."""
     if e.shape[-1] == r.shape[-1]:
         return e, r
+    check_unequal_times(e, r)
+    shorter = min(e.shape[-1], r.shape[-1])
+    return e[..., :shorter], r[..., :shorter]
+
+
+def check_unequal_times(e: Tensor, r: Tensor) -> None:
+    """Warn that the longer of two signals will be cut, or refuse them if it would lose more than half."""
     shorter, longer = min(e.shape[-1], r.shape[-1]), max(e.shape[-1], r.shape[-1])
     if 2 * shorter < longer:
         raise InputError(
             f"{shapes_of(e, r)} differ so much in time that more than half of the longer would go unmeasured. "
             "Check that they are the same clip at the same sample rate, or cut them with align()."
         )
-    if not torch.compiler.is_compiling():
+    if shorter < longer and not torch.compiler.is_compiling():
         warn(f"{shapes_of(e, r)} differ in time; only the first {shorter} samples are scored.")
-    return e[..., :shorter], r[..., :shorter]
 
 
 def as_rows(signal: Tensor, shape: tuple[int, ...]) -> Tensor:

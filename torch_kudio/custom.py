@@ -17,6 +17,7 @@ from .catalog.signatures import name_of, parameters_of, reference_keyword, takes
 from .convention import Lengths, Signal, as_batch, lengths_or_full, masked, moved
 from .errors import InputError
 from .kernels.internals import is_concrete
+from .measures import MAIN
 from .scores import Scores, judge
 
 
@@ -28,6 +29,9 @@ class CustomMetric:
     of such values. A NaN marks an item as skipped.
 
     With `axes`, each item keeps so many axes before time, as in `(items, sources, time)`.
+
+    A call passes through these methods in turn. `_values_with_finite_gradients` guards the gradient, `_values` chooses
+    the keywords and removes padding, `_checked_call` checks what comes back, and `_call` calls the function.
     """
 
     def __init__(
@@ -44,15 +48,16 @@ class CustomMetric:
     def __call__(
         self, estimate: Signal, reference: Signal, lengths: Lengths = None, sample_rate: int | None = None
     ) -> dict[str, Scores]:
-        """The scores of `(..., time)` signals by key. The key is "" if the function returns no dict."""
+        """The scores of `(..., time)` signals by key. The key is `MAIN` if the function returns no dict."""
         batch = as_batch(estimate, reference, lengths)
         if len(batch.shape) < self.axes:
             raise InputError(f"{self.name} needs {self.axes} axes before time, and the signals have {batch.shape}.")
-        item_axes = batch.shape[: len(batch.shape) - self.axes]
-        shape = (math.prod(item_axes), *batch.shape[len(item_axes) :])
+        outer_shape = batch.shape[: len(batch.shape) - self.axes]
+        shape = (math.prod(outer_shape), *batch.shape[len(outer_shape) :])
 
+        wanted = [batch.estimate, batch.reference] if self.takes_reference else [batch.estimate]
         signals = []
-        for rows in [batch.estimate, batch.reference] if self.takes_reference else [batch.estimate]:
+        for rows in wanted:
             copy = masked(rows, batch.lengths).to(batch.dtype, copy=True)  # The function may change it in place.
             signals.append(copy.reshape(*shape, copy.shape[-1]))
         item_lengths = None if batch.lengths is None else lengths_or_full(batch.estimate, batch.lengths).reshape(shape)
@@ -63,15 +68,15 @@ class CustomMetric:
             pools_the_sources = value.ndim < witness.ndim
             item_witness = witness.flatten(1).sum(1) if pools_the_sources else witness
             judged = judge(value.masked_fill(value.isnan(), 0), value.isnan(), item_witness)
-            scores[key] = judged.shaped((*item_axes, *value.shape[1:]), batch.dtype)
+            scores[key] = judged.shaped((*outer_shape, *value.shape[1:]), batch.dtype)
         return scores
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         """The scores of a function that must have a single output, as a loss must."""
         scores = self(estimate, reference, lengths)
-        if list(scores) != [""]:
+        if list(scores) != [MAIN]:
             raise InputError(f"{self.name} must return one value per item, but returned {', '.join(scores)}.")
-        return scores[""]
+        return scores[MAIN]
 
     def _values_with_finite_gradients(
         self, signals: list[Tensor], lengths: Tensor | None, sample_rate: int | None
@@ -148,7 +153,7 @@ class CustomMetric:
         if hasattr(returned, "_asdict"):  # A named tuple.
             returned = returned._asdict()
         if not isinstance(returned, Mapping) or not returned:
-            returned = {"": returned}
+            returned = {MAIN: returned}
         return {str(key): self._checked_value(value, key, estimate) for key, value in returned.items()}
 
     def _checked_value(self, value: Any, key: Any, estimate: Tensor) -> Tensor:
@@ -197,17 +202,18 @@ class CustomLoss(CustomMetric):
                 raise
             return self._call_for_each_item(signals, keywords, added_axes=2)  # Perhaps it needs channels.
 
-        items = len(signals[0])
-        if isinstance(value, Tensor) and value.shape[:1] != (items,):  # It has reduced the batch.
+        count = len(signals[0])
+        if isinstance(value, Tensor) and value.shape[:1] != (count,):  # It has reduced the batch.
             return self._call_for_each_item(signals, keywords, added_axes=1)
         self._scores_each_item = True
-        return value.reshape(items, -1).mean(-1) if isinstance(value, Tensor) else value
+        return value.reshape(count, -1).mean(-1) if isinstance(value, Tensor) else value
 
     def _call_for_each_item(self, signals: list[Tensor], keywords: dict[str, Any], added_axes: int) -> Tensor:
         items_of_signals = [signal.unbind() for signal in signals]
+        new_axes = (None,) * added_axes  # As an index, each None adds a leading axis of size 1.
         values = []
         for index in range(len(signals[0])):
-            item = [items[index][(None,) * added_axes] for items in items_of_signals]
+            item = [items[index][new_axes] for items in items_of_signals]
             item_keywords = dict(keywords)
             if "lengths" in keywords:
                 item_keywords["lengths"] = keywords["lengths"][index : index + 1]
@@ -221,7 +227,7 @@ class CustomLoss(CustomMetric):
 
 
 def _no_values(estimate: Tensor) -> dict[str, Tensor]:
-    return {"": estimate.new_full(estimate.shape[:1], math.nan)}
+    return {MAIN: estimate.new_full(estimate.shape[:1], math.nan)}
 
 
 # Checkpoints of release 0.2 that hold a wrapped loss know `CustomLoss` as `torch_kudio.foreign.ForeignLoss`.

@@ -1,10 +1,11 @@
 """How a metric is written: as a formula, which `@metric` turns into the public function.
 
 A formula returns `Scores`, or a dict of them if it has several outputs. The public function returns their values
-alone. Losses and `score` call the formula itself, because they also need to know which items were skipped.
+alone. `score` and `scores_of` call the formula itself, because their callers need to know which items were skipped.
 
-Two things are rarer. A formula that runs in worker processes returns `Pending` in place of the dict. One whose
-heading depends on its input or on a model returns a `Result` round either.
+Only PESQ, the composite measures, DNSMOS and WER need more. A formula that runs in worker processes returns `Pending`
+in place of the dict. If its label depends on its input or on a model, it wraps what it returns in a `FormulaResult`.
+If it needs more from `score` than the signals, it has a parameter `context`, which `callbacks/context.py` describes.
 """
 
 import functools
@@ -16,13 +17,14 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 from torch import Tensor
 
 from .errors import InputError
+from .measures import MAIN
 from .scores import Scores
 
 P = ParamSpec("P")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A formula's outputs by their keys. The key "" marks the main output, and a list holds a text for each item.
+# A formula's outputs by their keys. A list holds a text for each item.
 Fields: TypeAlias = Mapping[str, Scores | list[str]]
 
 
@@ -34,11 +36,11 @@ class Pending(NamedTuple):
     wait: Callable[[], Fields]
 
 
-class Result(NamedTuple):
+class FormulaResult(NamedTuple):
     """A formula's outputs, with what tables and saved results should say about them."""
 
     fields: Fields | Pending
-    label: str = "{}"  # A template for each output's label, such as "{} (wb, LQO)".
+    label_template: str | None = None  # For each output's label, such as "{} (wb, LQO)".
     model: str = ""  # The model or the weights that gave the scores.
 
     def wait(self) -> Fields:
@@ -46,16 +48,16 @@ class Result(NamedTuple):
         return self.fields.wait() if isinstance(self.fields, Pending) else self.fields
 
 
-Returned: TypeAlias = Scores | Fields | Pending | Result
+Returned: TypeAlias = Scores | Fields | Pending | FormulaResult
 
 
-def as_result(returned: Returned) -> Result:
+def as_result(returned: Returned) -> FormulaResult:
     """Whatever a formula has returned, in its most general form."""
-    if isinstance(returned, Result):
+    if isinstance(returned, FormulaResult):
         return returned
     if isinstance(returned, Scores):
-        return Result({"": returned})
-    return Result(returned)
+        return FormulaResult({MAIN: returned})
+    return FormulaResult(returned)
 
 
 def metric(formula: Callable[P, Returned]) -> Callable[P, Tensor]:
@@ -96,14 +98,14 @@ def _main_output(formula: Callable[..., Returned], returned: Returned) -> Scores
     if isinstance(returned, Scores):
         return returned
     fields = as_result(returned).wait()
-    main = fields.get("")
+    main = fields.get(MAIN)
     if not isinstance(main, Scores):
         raise InputError(f"{formula.__name__} must return one value per item, but returned {', '.join(fields)}.")
     return main
 
 
 def _published(function: F, formula: Callable[..., Returned], returns: type) -> F:
-    """Give a public function its formula's name, docstring and parameters, less the `context` that `score` passes."""
+    """Give a public function its formula's name, docstring and parameters. It has no parameter `context`."""
     functools.update_wrapper(function, formula)
     # torch.compile keeps its cache on the code object, so each metric needs its own.
     function.__code__ = function.__code__.replace(co_name=formula.__name__)
@@ -119,7 +121,7 @@ def shared(function: F) -> F:
     """Mark work that several formulas need, such as the envelopes of STOI and ESTOI, so that `score` does it once.
 
     Inside `Sharing`, a second call with the same arguments returns the first call's result. Numbers and strings are
-    the same if they are equal, and anything else if it is the same object. Pass the arguments by position.
+    the same if they are equal, and anything else if it is the same object. A call with keywords is never shared.
     """
 
     @functools.wraps(function)

@@ -14,8 +14,10 @@ from typing import Any, Literal, TypeAlias
 #   mean, median, sum   of the scores
 #   pooled              the sum of one count over the sum of another, as WER is errors over words
 #   average             the mean of other summaries, such as those of a song's stems
-#   count, text         not at all: it stays with its item, and is in no table
+#   count, text         not at all. Saved results hold it for each item, and no summary table or log shows it
 Aggregation: TypeAlias = Literal["mean", "median", "sum", "pooled", "average", "count", "text"]
+
+MAIN = ""  # The key of a function's main or only output.
 
 _import_function = functools.cache(pkgutil.resolve_name)
 
@@ -34,7 +36,7 @@ class Output:
         parts: The names of related outputs. A pooled rate has its numerator and denominator, an average the stems
             that it averages, and a text the score that it explains.
         absent_is_best: Whether having no score is the best result, as with EPS of an estimate that mutes nothing.
-        key: Which of its function's outputs it holds. "" is the main or only one.
+        key: Which of its function's outputs it holds: a key of the dict that the function returns, or `MAIN`.
     """
 
     name: str
@@ -45,7 +47,7 @@ class Output:
     summary: Aggregation = "mean"
     parts: tuple[str, ...] = ()
     absent_is_best: bool = False
-    key: str = ""
+    key: str = MAIN
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Output":
@@ -70,9 +72,18 @@ class Output:
         return self.summarised and self.summary != "sum"
 
     @property
+    def can_rank(self) -> bool:
+        """Whether it can say which files are the worst."""
+        return self.is_score and self.maximize is not None
+
+    @property
     def scale(self) -> int:
         """The factor from stored values to shown ones. A pooled rate is stored as a fraction and shown in per cent."""
         return 100 if self.summary == "pooled" else 1
+
+    def explains(self, score: str) -> bool:
+        """Whether it is a text about this score, as a transcript is about WER."""
+        return self.summary == "text" and self.parts == (score,)
 
     def renamed(self, rename: Callable[[str], str]) -> "Output":
         """The same output with `rename` applied to its name and to the names of its parts."""
@@ -111,13 +122,14 @@ class Measure:
         against: What the estimate is compared with: "reference", "text" (else the reference's transcript) or None.
         axes: How many axes before time the function needs together: 1 for `(..., sources, time)`, and 2 for
             `(..., stems, channels, time)`.
-        whole: Whether it takes signals of unequal lengths uncut.
-        start: Has no effect. It keeps the later arguments in their places.
-        waits: Whether it runs in worker processes, and so should start before the other metrics.
+        whole: Whether it takes signals of unequal lengths uncut, as PESQ does. A function of your own that takes a
+            reference always gets the two signals cut to one length, whatever this says.
+        start: Unused. It remains for callers who pass the later arguments by position.
+        waits: Whether its result has to be waited for, because it runs in worker processes. It is then started first.
         rate_as: The argument that gets the sample rate. For PES it is `frame_length`, which makes frames of 1 s.
         extra: The extra of this package that must be installed for it.
-        skipped: The reason that results give when it skips an item whose reference is not silent.
-        muted: The score of an all-zero estimate, if that is a constant.
+        skipped: The words that explain a skipped item in results, unless its reference is silent.
+        muted: What an all-zero estimate scores, if that is a constant. The tests check it; it sets no score.
 
     Example:
         >>> import torch_kudio as tk
@@ -150,6 +162,11 @@ class Measure:
         """Whether it is one of the package's metrics."""
         return isinstance(self.source, str)
 
+    @property
+    def gets_uncut_signals(self) -> bool:
+        """Whether `whole` applies. The wrapper round a user's function needs a reference as long as the estimate."""
+        return self.whole and (self.built_in or self.against != "reference")
+
     def renamed(self, name: str) -> "Measure":
         """The same metric under another `name`, with which its columns then start."""
 
@@ -159,11 +176,11 @@ class Measure:
         return replace(self, name=name, outputs=tuple(output.renamed(rename) for output in self.outputs))
 
     def columns(self, keys: Collection[str]) -> list[Output]:
-        """The columns for a result with these `keys`. A user's function that returns a dict has one for each key."""
-        if self.built_in or list(keys) == [""]:
+        """The outputs of a result with these `keys`. A user's function that returns a dict has one for each key."""
+        if self.built_in or list(keys) == [MAIN]:
             return list(self.outputs)
         (output,) = self.outputs
-        separator = "_" if output.label == output.name else " "
+        separator = "_" if output.label == output.name else " "  # "level_peak", but "Level peak".
         return [
             replace(output, name=f"{output.name}_{key}", label=f"{output.label}{separator}{key}", key=key)
             for key in keys

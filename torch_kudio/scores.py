@@ -45,12 +45,15 @@ class Scores(NamedTuple):
 
 
 def judge(value: Tensor, unscorable: Tensor, witness: Tensor) -> Scores:
-    """Apply the rule to a formula's values, which must have finite gradients where `unscorable`.
+    """Apply the rule to a formula's values.
 
-    `witness` is anything per item that is non-finite exactly when the item is, such as its energy. A failed item's
-    NaN gradient travels back through it, past whatever masks the formula holds.
+    `unscorable` marks the items to skip. Their values and gradients must still be finite, which `divide` in
+    `primitives/numerics.py` ensures for a quotient. `witness` is anything per item that is non-finite exactly when the
+    item is, such as its energy.
     """
     finite = witness.isfinite()
     skipped = unscorable & finite
+    # This is 0 for a sound item and NaN for a failed one. Multiplied by the witness, it makes that item's gradient NaN
+    # too, past whatever masks the formula holds.
     poison = torch.zeros_like(witness).masked_fill(~finite, math.nan)
     return Scores(torch.where(skipped, math.nan, value + poison * witness), skipped)

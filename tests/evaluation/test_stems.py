@@ -96,6 +96,8 @@ def test_hints_and_refusals(capsys):
     for line in ("clean good --metrics csdr", "clean good --museval-json out"):
         status, _, err = command(capsys, f"score {line}")
         assert status == 2 and "--stems" in err
+    status, _, err = command(capsys, "score musdb mine --stems --worst 1 --worst-by csdr_dropped --csv early.csv")
+    assert status == 2 and "cannot be chosen by" in err and not Path("early.csv").exists()
 
 
 def test_arrays_and_resuming(songs):

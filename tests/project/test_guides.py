@@ -49,6 +49,7 @@ def test_the_metrics_that_the_architecture_page_adds_work_by_name(monkeypatch):
     text = (Path(__file__).parents[2] / "docs/architecture.md").read_text(encoding="utf-8")
     blocks = [textwrap.dedent(block) for block in re.findall(r"^   ```\w*\n(.*?)^   ```", text, re.DOTALL | re.M)]
     levels = types.ModuleType("torch_kudio.functional.levels")
+    levels.__package__ = "torch_kudio.functional"
     monkeypatch.setitem(sys.modules, levels.__name__, levels)
     for formula in [block for block in blocks if "@metric" in block]:
         exec(formula, vars(levels))
@@ -59,6 +60,10 @@ def test_the_metrics_that_the_architecture_page_adds_work_by_name(monkeypatch):
     reference = torch.tensor([[1.0, -1.0, 9.0], [0.0, 0.0, 0.0]])
     estimate = torch.tensor([[3.0, 1.0, math.nan], [1.0, 1.0, 1.0]])
     scores = tk.score(estimate, reference, 16_000, ["gain", "gains"], lengths=[2, 3])
-    assert {name: value[0].item() for name, value in scores.items()} == {"gain": 5, "gains_energy": 5, "gains_peak": 3}
+    assert {name: value[0].item() for name, value in scores.items()} == {
+        "gain": 5,
+        "gains_energy": 5,
+        "gains_amplitude": 2,
+    }
     assert all(value[1].isnan() for value in scores.values())
-    assert levels.gains(estimate, reference, lengths=[2, 3]).peak[0] == 3
+    assert levels.gains(estimate, reference, lengths=[2, 3]).amplitude[0] == 2

@@ -69,12 +69,13 @@ def test_a_padded_batch_equals_its_items(case, device, form):
         assert not any(grad[index, :, length:].any() for grad in grads)
 
 
-def test_l1_has_no_kernel_to_compare(device, launches):
-    with_gradients(tk.l1, *signals(device), LENGTHS)
+@pytest.mark.parametrize("case", [case for case in CASES if not case.has_kernel], ids=lambda case: case.name)
+def test_a_case_without_a_kernel_launches_none(case, device, launches):
+    with_gradients(case.function, *signals(device), LENGTHS)
     assert not launches
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.name != "l1"], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [case for case in CASES if case.has_kernel], ids=lambda case: case.name)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_fused_equals_plain(case, device, dtype, launches, monkeypatch):
     e, r = signals(device, dtype)

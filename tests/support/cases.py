@@ -28,12 +28,13 @@ KINKED.gradient = 5e-3
 
 
 class Case(NamedTuple):
-    name: str  # Starts with the catalog's name, if it has one.
-    function: Callable  # (estimate, reference, lengths=) on (items, 2, time)
+    name: str  # The catalog's name, if it has one, and after a hyphen any variant.
+    function: Callable  # (estimate, reference, lengths=) on (items, 2, time). It returns one tensor.
     loss: Callable | None = None  # Takes reduction=.
     tolerance: float = 2e-5
     about_silence: bool = False  # A silent reference is what it scores, not a reason to skip.
     distance: bool = False  # It scores a silent reference like any other, and depends on the level.
+    has_kernel: bool = True  # False for a formula in plain PyTorch.
 
     @property
     def entry(self):
@@ -115,7 +116,7 @@ CASES = [
     ),
     _case("compressed_mse", tk.compressed_mse, losses.CompressedMSELoss, distance=True, hop_length=300),
     _case("lsd", tk.lsd, losses.LSDLoss, sample_rate=RATE),
-    _case("l1", tk.l1, losses.L1Loss, distance=True),
+    Case("l1", tk.l1, losses.L1Loss, distance=True, has_kernel=False),
     _case("mse", tk.mse, losses.MSELoss, distance=True),
     Case("usdr", _stems),
     Case("sum", _sum, functools.partial(losses.SumLoss, losses.SDILoss(), losses.SNRLoss(), weights=[2, 1])),

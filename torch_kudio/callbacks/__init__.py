@@ -1,5 +1,7 @@
 """The reference tools themselves, run in worker processes under the package's convention. Nothing here has a gradient.
 
+The name means calling back into NumPy code. Lightning's callback is in `torch_kudio.lightning`.
+
 Names load on first use, because the workers import this package and must not import torch.
 """
 

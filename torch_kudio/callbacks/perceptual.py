@@ -7,7 +7,8 @@ import torch
 
 from ..convention import PairLengths, Signal, WholePair, as_sample_rate, as_whole_pair
 from ..errors import InputError, ItemWarning, require, warn
-from ..formulas import Result, metric, shared
+from ..formulas import FormulaResult, metric, shared
+from ..measures import MAIN
 from ..scores import Scores
 from . import rates, worker
 from .context import Context, PesqMemory
@@ -36,7 +37,7 @@ def pesq(
     scale: str = "lqo",
     workers: int | None = None,
     context: Context | None = None,
-) -> Result:
+) -> FormulaResult:
     """Perceptual evaluation of speech quality (ITU-T P.862), computed by the `pesq` package in worker processes.
 
     Higher is better, and there is no gradient. Both signals are taken whole. A clip that could overrun PESQ's table of
@@ -67,7 +68,7 @@ def pesq(
     memory = None if context is None else context.pesq_memory
     in_pool = submit_pesq(pair, sample_rate, band, workers, memory)
     label = pesq_label(sample_rate, mode, scale).replace("PESQ", "{}")
-    return Result(in_pool.then(lambda lqo: {"": on_scale(lqo, scale)}), label)
+    return FormulaResult(in_pool.then(lambda lqo: {MAIN: on_scale(lqo, scale)}), label)
 
 
 def pesq_label(sample_rate: int, mode: str = "auto", scale: str = "lqo") -> str:

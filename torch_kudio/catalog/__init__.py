@@ -1,4 +1,4 @@
-"""The table of built-in metrics. It is the only place that knows their names.
+"""The table of built-in metrics. An entry here is all that a metric needs to be scored by name.
 
 `selection.py` turns what a user passes as `metrics` into entries like these. Nothing in this package imports torch:
 an entry says where its function is, and imports it on first use.
@@ -16,7 +16,10 @@ _NO_FRAME_LEFT = "every frame is dropped"
 
 def _entry(source: str, *outputs: Output, name: str | None = None, **facts: Any) -> Measure:
     """A built-in metric. It is named like its first output, unless `name` is given. `facts` are `Measure`'s fields."""
-    return Measure(name or outputs[0].name, f"torch_kudio.{source}", outputs, **facts)
+    name = name or outputs[0].name
+    assert all(output.name.startswith(name) for output in outputs), f"The columns of {name} must start with its name."
+    assert len({output.key for output in outputs}) == len(outputs), f"Each output of {name} needs its own key."
+    return Measure(name, f"torch_kudio.{source}", outputs, **facts)
 
 
 def _pesq(name: str, **options: str) -> Measure:
@@ -71,6 +74,7 @@ def _error_rate(name: str, units: str) -> Measure:
 _ENTRIES = (
     _entry("functional.ratios:snr", Output("snr", label="SNR", unit="dB")),
     _entry("functional.ratios:si_sdr", Output("si_sdr", label="SI-SDR", unit="dB"), muted=-120.0),
+    # SI-SNR is another name for SI-SDR.
     _entry("functional.ratios:si_sdr", Output("si_snr", label="SI-SNR", unit="dB"), muted=-120.0),
     _entry("functional.ratios:segmental_snr", Output("segsnr", label="SegSNR", unit="dB")),
     _entry("functional.ratios:sdi", Output("sdi", label="SDI", maximize=False, decimals=3), muted=1.0),
@@ -108,6 +112,7 @@ _ENTRIES = (
     _composite("csig"),
     _composite("cbak"),
     _composite("covl"),
+    # This is Loizou's segmental SNR, whose frames and window differ from those of segsnr.
     _entry("functional.composite:ssnr", Output("ssnr", label="SSNR", unit="dB"), skipped=_TOO_LITTLE_SPEECH),
     _entry(
         "functional.composite:llr",

@@ -16,8 +16,8 @@ Metrics: TypeAlias = MetricLike | Iterable[MetricLike] | None
 _PASSED_WITH_THE_SIGNALS = ("estimate", "reference", "sample_rate", "lengths")
 
 _ENTRIES_BY_SOURCE: dict[object, list[Measure]] = {}
-for _entry in (*CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS):
-    _ENTRIES_BY_SOURCE.setdefault(_entry.source, []).append(_entry)
+for _built_in in (*CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS):
+    _ENTRIES_BY_SOURCE.setdefault(_built_in.source, []).append(_built_in)
 
 
 def measure(
@@ -85,24 +85,22 @@ def measure(
 
 
 def as_measures(
-    metrics: Metrics, *, pesq_mode: str = "auto", pesq_scale: str = "lqo", stems: bool = False, reference: bool = True
+    metrics: Metrics,
+    *,
+    pesq_mode: str = "auto",
+    pesq_scale: str = "lqo",
+    stems: bool = False,
+    has_reference: bool = True,
 ) -> tuple[Measure, ...]:
-    """The measures for an argument `metrics`, in order and once each. `reference` says whether there is one."""
+    """The measures for an argument `metrics`, in order and once each. Measures pass through unchanged."""
     if metrics is None:
-        metrics = _default_names(stems, reference)
+        metrics = _default_names(stems, has_reference)
     measures = [measure(metric) for metric in _as_list(metrics)]
     if implies_stems(measures, stems):
         measures = [_for_stems(entry) for entry in measures]
     if (pesq_mode, pesq_scale) != ("auto", "lqo"):
         measures = [_with_pesq_options(entry, pesq_mode, pesq_scale) for entry in measures]
-
-    by_column: dict[str, Measure] = {}
-    for entry in measures:
-        for output in entry.outputs:
-            first = by_column.setdefault(output.name, entry)
-            if (first.source, first.options) != (entry.source, entry.options):
-                raise InputError(f'Two metrics fill the column {output.name!r}. Name one: tk.measure(metric, "name").')
-    return tuple(dict.fromkeys(by_column.values()))
+    return _once_each(measures)
 
 
 def implies_stems(measures: Iterable[Measure], stems: bool) -> bool:
@@ -117,10 +115,10 @@ def built_in_entries(function: Any) -> list[Measure]:
     return _ENTRIES_BY_SOURCE.get(f"{function.__module__}:{function.__name__}", [])
 
 
-def _default_names(stems: bool, reference: bool) -> tuple[str, ...]:
+def _default_names(stems: bool, has_reference: bool) -> tuple[str, ...]:
     if stems:
         return DEFAULT_FOR_STEMS
-    return DEFAULT if reference else DEFAULT_WITHOUT_REFERENCE
+    return DEFAULT if has_reference else DEFAULT_WITHOUT_REFERENCE
 
 
 def _as_list(metrics: Metrics) -> list[MetricLike]:
@@ -134,6 +132,17 @@ def _as_list(metrics: Metrics) -> list[MetricLike]:
     if not listed:
         raise InputError(f"metrics must hold a function or at least one of: {', '.join(CATALOG)}.")
     return listed
+
+
+def _once_each(measures: list[Measure]) -> tuple[Measure, ...]:
+    """Drop a measure that was named twice. Refuse two different ones that would fill the same column."""
+    by_column: dict[str, Measure] = {}
+    for entry in measures:
+        for output in entry.outputs:
+            first = by_column.setdefault(output.name, entry)
+            if (first.source, first.options) != (entry.source, entry.options):
+                raise InputError(f'Two metrics fill the column {output.name!r}. Name one: tk.measure(metric, "name").')
+    return tuple(dict.fromkeys(by_column.values()))
 
 
 def _from_name(name: str) -> Measure:
@@ -154,7 +163,8 @@ def _from_function(function: Any) -> Measure:
             return Measure(name, function, (output,), skipped="no value")
         return Measure(name, function, (output,), against=None, whole=True, skipped="no value")
 
-    # Several names may stand for different outputs of one function, as csig, cbak and covl do for `composite`.
+    # The function gets all the columns that it has by name. Mostly one entry has them all, and any others are variants
+    # of it, such as pesq_nb. But csig, cbak and covl are entries for different outputs of `composite`.
     outputs_by_key = {entry.outputs[0].key: entry.outputs[0] for entry in entries}
     if len(outputs_by_key) == 1:
         return entries[0].renamed(name)
@@ -173,7 +183,7 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
             raise InputError(f"{entry.name} has no option {name!r}. It takes: {', '.join(known) or 'none'}.")
 
     entry = replace(entry, options={**entry.options, **options})
-    if not entry.built_in and not takes_reference(entry.function, entry.options):  # An option took its place.
+    if not entry.built_in and not takes_reference(entry.function, entry.options):  # An option fills it.
         return replace(entry, against=None, whole=True)
     return entry
 

@@ -20,7 +20,7 @@ def is_function(candidate: object) -> bool:
 
 
 def has_formula(function: object) -> bool:
-    """Whether `@metric` has made this function. A user's `functools.wraps` of one copies `formula`, and is none."""
+    """Whether `@metric` has made this function. A user's `functools.wraps` of one does not count."""
     formula = getattr(function, "formula", None)
     return formula is not None and formula is getattr(function, "__wrapped__", None)
 
@@ -41,7 +41,10 @@ def parameters_of(function: Any) -> Mapping[str, Parameter]:
 
 
 def takes_reference(function: Any, options: Mapping[str, Any]) -> bool:
-    """Whether a function has a parameter for the reference that `options` do not fill."""
+    """Whether a function has a parameter for the reference that `options` do not fill.
+
+    `f(x, y)`, `f(x, *, target=None)` and `f(*signals)` have one. `f(x)`, `f(x, lengths)` and `f(x, k=2)` do not.
+    """
     if reference_keyword(function, options):
         return True
     by_keyword = (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD)
@@ -52,7 +55,10 @@ def takes_reference(function: Any, options: Mapping[str, Any]) -> bool:
 
 
 def reference_keyword(function: Any, options: Mapping[str, Any]) -> str | None:
-    """The keyword by which a function takes the reference. None if that is its second argument, or it takes none."""
+    """The keyword by which a function must be given the reference: "target" for `f(x, sample_rate, target)`.
+
+    None means that it needs no keyword: it takes the reference as its second argument, or not at all.
+    """
     after_estimate = list(parameters_of(function).values())[1:]
     if after_estimate and _is_for_reference(after_estimate[0]):
         return None

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.print_note(f"warning: {message}")
-            warnings.simplefilter("ignore", ItemWarning)  # The report's notes say all that these two do.
+            warnings.simplefilter("ignore", ItemWarning)  # The report's notes already contain both of these.
             warnings.simplefilter("ignore", FailedFilesWarning)
             subcommand = importlib.import_module(f".{arguments.command}", __name__)  # Only `check` imports torch here.
             status: int = subcommand.run(arguments)

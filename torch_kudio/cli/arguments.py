@@ -64,8 +64,18 @@ def _add_score(commands: Any) -> None:
     add("reference", metavar="CLEAN", help="the references: a folder, a file, a Kaldi .scp list or a CSV manifest")
     add("systems", metavar="ENHANCED", nargs="*", help="a system's folder, file, list or column; NAME=PATH names it")
     add("--baseline", metavar="NOISY", action=_Once, help="the unprocessed files, or the system to compare with")
+    _add_input_options(score.add_argument_group("input"))
+    _add_metric_options(score.add_argument_group("metrics"))
+    output = score.add_argument_group("output")
+    _add_output_options(output)
+    output.add_argument(
+        "--museval-json", metavar="FOLDER", help="with --stems: write each track's frames as museval does"
+    )
+    _add_running_options(score.add_argument_group("running"))
 
-    add = score.add_argument_group("input").add_argument
+
+def _add_input_options(group: Any) -> None:
+    add = group.add_argument
     add("--strip", metavar="TEXT", action="append", default=[], help="ignore a prefix or suffix of names (repeatable)")
     add("--match", metavar="REGEX", help="pair by the part of each name that matches")
     add("--mono", action="store_true", help="mix the channels, instead of scoring them apart and averaging")
@@ -77,7 +87,9 @@ def _add_score(commands: Any) -> None:
     add("--no-reference", action="store_true", help="there is no CLEAN: every path is a system, paired by name")
     add("--text", metavar="PATH", action=_Once, help="what is said, for wer and cer: a Kaldi file or a folder of .txt")
 
-    add = score.add_argument_group("metrics").add_argument
+
+def _add_metric_options(group: Any) -> None:
+    add = group.add_argument
     add(
         "--metrics",
         metavar="NAMES",
@@ -91,10 +103,9 @@ def _add_score(commands: Any) -> None:
     add("--normalizer", choices=("basic", "english", "none"), help="of the texts for wer and cer (default: basic)")
     add("--dnsmos-weights", metavar="FOLDER", help="of DNSMOS's ONNX files (default: those of speechmos)")
 
-    add = _add_output(score)
-    add("--museval-json", metavar="FOLDER", help="with --stems: write each track's frames as museval does")
 
-    add = score.add_argument_group("running").add_argument
+def _add_running_options(group: Any) -> None:
+    add = group.add_argument
     add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
     add("--workers", metavar="N", type=_count, help="processes for PESQ (default: one for each core)")
     add("--resume", action="store_true", help="go on from the rows that an interrupted run scored")
@@ -110,7 +121,7 @@ def _add_show(commands: Any) -> None:
     show.add_argument("results", metavar="RESULTS", nargs="+", help="CSV or JSON files of results")
     show.add_argument("--metrics", metavar="NAMES", help="the columns to show, in order, with commas")
     show.add_argument("--baseline", metavar="NAME", action=_Once, help="the system that the others are compared with")
-    _add_output(show)
+    _add_output_options(show.add_argument_group("output"))
 
 
 def _add_metrics(commands: Any) -> None:
@@ -128,9 +139,9 @@ def _add_check(commands: Any) -> None:
     check.add_argument("--rebuild", action="store_true", help="compile them again, whatever the cache holds")
 
 
-def _add_output(command: argparse.ArgumentParser) -> Any:
-    """Add the options that `score` and `show` share. Returns the function that adds to their group."""
-    add = command.add_argument_group("output").add_argument
+def _add_output_options(group: Any) -> None:
+    """The options that `score` and `show` share."""
+    add = group.add_argument
     add("--format", choices=("text", "markdown", "latex"), default="text", help="of the table on standard output")
     add(
         "--by",
@@ -147,7 +158,6 @@ def _add_output(command: argparse.ArgumentParser) -> Any:
     add("--no-intervals", dest="intervals", action="store_false", help="print the values alone")
     add("--worst", metavar="N", type=_count, help="list the N worst files, and put them in the page (default there: 5)")
     add("--worst-by", metavar="METRIC", help="the metric that says which are worst (default: the first)")
-    return add
 
 
 class _Once(argparse.Action):

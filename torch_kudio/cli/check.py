@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     results = list(findings(device))
     header = [Entry(heading) for heading in ("work", "result", "error", "of the gradient", "speed-up")]
-    table = Table(header, [[_line(finding) for finding in results]], labels=2, footnote="")
+    table = Table(header, [[_line(finding) for finding in results]], label_count=2, footnote="")
     output.print_result("\n" + render(table, "text", 120))
     kernels = sorted({kernel for finding in results for kernel in finding.kernels})
     output.print_result(f"\nKernels that ran: {', '.join(kernels) or 'none'}.")

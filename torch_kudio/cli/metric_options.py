@@ -29,7 +29,7 @@ def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_r
 
     measures = list(
         scoring.select(
-            named, None, arguments.pesq_mode, arguments.pesq_scale, stems=arguments.stems, reference=has_reference
+            named, None, arguments.pesq_mode, arguments.pesq_scale, stems=arguments.stems, has_reference=has_reference
         )
     )
     options = {
@@ -49,7 +49,7 @@ def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_r
 def mention_missing_extras(scored: Sequence[Measure], arguments: argparse.Namespace, has_reference: bool) -> None:
     """Say which of the default metrics were left out because their extra is not installed."""
     scored_names = [entry.name for entry in scored]
-    for entry in as_measures(None, stems=arguments.stems, reference=has_reference):
+    for entry in as_measures(None, stems=arguments.stems, has_reference=has_reference):
         if entry.name not in scored_names and entry.extra and not find_spec(entry.extra):
             output.print_note(f"{entry.outputs[0].label} is left out. For it, install the extra {entry.extra!r}.")
 
@@ -80,14 +80,9 @@ def _check_ranking(measures: Sequence[Measure], by: str | None) -> None:
     """Refuse a metric that cannot rank the files now, and not after they have been scored."""
     from ..evaluation.report.worst import ranking_column
 
-    with_direction = [
-        column.name
-        for entry in measures
-        for column in entry.outputs
-        if column.summarised and column.maximize is not None
-    ]
+    with_direction = [column.name for entry in measures for column in entry.outputs if column.can_rank]
     for entry in measures:
-        # It may be a key of a user's function, which only its results will tell.
+        # `by` may name a key of a user's function, and only its results will tell which keys it has.
         if by and not entry.built_in and entry.name in with_direction and by.startswith(f"{entry.name}_"):
             return
     if ranking_column(with_direction, by) is None:

@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
         lines += _lines(name, measure)
     for name, measure in FOR_STEMS.items():
         lines += _lines(f"{name} (stems)", measure)
-    table = Table([Entry(heading) for heading in _HEADER], [lines], labels=len(_HEADER), footnote="")
+    table = Table([Entry(heading) for heading in _HEADER], [lines], label_count=len(_HEADER), footnote="")
     output.print_result(render(table, arguments.format, 200))
     return 0
 

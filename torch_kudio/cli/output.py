@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import textwrap
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -16,17 +17,14 @@ if TYPE_CHECKING:
     from ..evaluation import Report
 
 
-_NAMED_INPUTS = 9  # So many inputs, which are those on the command line, are followed through links of any name.
-
-
 def output_files(arguments: argparse.Namespace) -> list[str]:
     """The outputs that are files, and not streams such as /dev/stdout."""
     named = (arguments.csv, arguments.json, arguments.plot, arguments.html)
     return [path for path in named if path is not None and not is_stream(path)]
 
 
-def check_paths(arguments: argparse.Namespace, inputs: list[str]) -> None:
-    """Fail before the work if an output would fail after it, or would replace one of the `inputs`."""
+def check_paths(arguments: argparse.Namespace, inputs: Sequence[str], audio_files: Sequence[str] = ()) -> None:
+    """Fail before the work if an output would fail after it, or would replace a file that is read."""
     if arguments.plot is not None and find_spec("matplotlib") is None:
         raise DependencyError("--plot needs the matplotlib package. Install it with: pip install matplotlib")
     outputs = output_files(arguments)
@@ -37,7 +35,7 @@ def check_paths(arguments: argparse.Namespace, inputs: list[str]) -> None:
             raise InputError(f"{path} is named for two outputs.")
         # Following the links of every audio file would be slow, so only those with the output's name are looked at.
         names = (os.path.basename(target), os.path.basename(path))
-        suspects = inputs[:_NAMED_INPUTS] + [file for file in inputs if file.endswith(names)]
+        suspects = [*inputs, *(file for file in audio_files if file.endswith(names))]
         if any(os.path.realpath(file) == target for file in suspects):
             raise InputError(f"Cannot write {path}: it is one of the inputs.")
 

@@ -6,14 +6,13 @@ Importing torch takes seconds, so the files are paired and the arguments checked
 import argparse
 import hashlib
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError
-from ..evaluation.corpus.items import Corpus, group_columns
 from ..evaluation.corpus.listing import MANIFEST_SUFFIXES
 from ..evaluation.corpus.names import system_names
 from ..evaluation.corpus.pairing import pair
+from ..evaluation.corpus.recordings import Corpus, group_columns
 from ..evaluation.report.atomic import check_writable
 from ..evaluation.run.journal import Journal
 from . import metric_options, output
@@ -24,13 +23,14 @@ def run(arguments: argparse.Namespace) -> int:
     corpus = _pair_files(arguments)
     for columns in arguments.by:
         _check_grouping(columns, corpus)
-    output.check_paths(arguments, inputs=_input_paths(arguments, corpus))
+    _check_output_paths(arguments, corpus)
     named_metrics = metric_options.load_named(arguments)
     journal = _journal(arguments, corpus)
 
     from ..evaluation import evaluate
     from ..evaluation.run.ranks import launched_group
 
+    # `evaluate` has no --asr or --language, so the measures are chosen here, and get those as their options.
     measures = metric_options.select(named_metrics, arguments, corpus.has_reference)
     with launched_group() as distributed:
         report = evaluate(
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     if journal:
         if arguments.resume:
             output.print_note(f"Resumed: {journal.reused} of {len(journal.keys)} rows were already scored.")
-        journal.remove()
+        journal.forget_last_run()
     return 1 if report.failed else 0
 
 
@@ -74,14 +74,14 @@ def _pair_files(arguments: argparse.Namespace) -> Corpus:
             system_words = [reference, *system_words]
         reference = None
 
-    baseline_label = baseline = None
+    baseline_alias = baseline = None
     if arguments.baseline is not None:
-        baseline_label, baseline = _name_and_path(arguments.baseline)
+        baseline_alias, baseline = _name_and_path(arguments.baseline)
     return pair(
         reference,
         _systems_by_name(system_words, baseline),
         baseline=baseline,
-        baseline_label=baseline_label,
+        baseline_alias=baseline_alias,
         match=arguments.match,
         strip=arguments.strip,
         permute=arguments.permute,
@@ -122,14 +122,14 @@ def _check_grouping(columns: list[str], corpus: Corpus) -> None:
     group_columns(columns, corpus.groups)
 
 
-def _input_paths(arguments: argparse.Namespace, corpus: Corpus) -> list[str]:
-    """Every file that is read, which no output may replace. Those on the command line come first."""
-    paths = [arguments.reference, arguments.text, *corpus.systems.values()]
-    for item in corpus.items:
-        paths += item.reference
-        for estimates in item.estimates.values():
-            paths += estimates
-    return [path for path in paths if path]
+def _check_output_paths(arguments: argparse.Namespace, corpus: Corpus) -> None:
+    named_inputs = [path for path in (arguments.reference, arguments.text, *corpus.systems.values()) if path]
+    audio_files: list[str] = []
+    for recording in corpus.recordings:
+        audio_files += recording.reference
+        for estimates in recording.estimates.values():
+            audio_files += estimates
+    output.check_paths(arguments, named_inputs, audio_files)
 
 
 def _journal(arguments: argparse.Namespace, corpus: Corpus) -> Journal | None:
@@ -141,10 +141,13 @@ def _journal(arguments: argparse.Namespace, corpus: Corpus) -> Journal | None:
     inputs = sorted(os.path.abspath(path) for path in (corpus.reference, *corpus.systems.values()) if path)
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_kudio")
     path = folder / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:16]}.partial"
-    with suppress(OSError, InputError):
+    try:
         folder.mkdir(parents=True, exist_ok=True)
         check_writable(path)
-        return Journal(path, reuse=arguments.resume)
-    if arguments.resume:
-        raise InputError(f"--resume keeps rows in {folder}, which cannot be written. Add --csv or --json.")
-    return None
+    except (OSError, InputError) as error:
+        if arguments.resume:
+            raise InputError(
+                f"--resume keeps rows in {folder}, which cannot be written. Add --csv or --json."
+            ) from error
+        return None
+    return Journal(path, reuse=arguments.resume)

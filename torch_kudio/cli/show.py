@@ -15,7 +15,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.metrics is not None:
         report = report.only(arguments.metrics)
 
-    # An unknown column or metric should stop the command before any file is written.
+    # Make these tables once for nothing, so that an unknown column stops the command before any file is written.
     for columns in arguments.by:
         report.table(by=columns)
     if arguments.worst or arguments.worst_by:

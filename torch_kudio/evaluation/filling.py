@@ -21,7 +21,7 @@ class RowFiller:
     def __init__(self, columns: Mapping[str, Column], clips: int, *, by_source: bool) -> None:
         self.columns = columns
         self._values = {name: _on_host(column, clips, by_source) for name, column in columns.items()}
-        self._unusual = {name for name, column in columns.items() if column.output != OUTPUTS.get(name)}
+        self._unlike_the_catalog = {name for name, column in columns.items() if column.output != OUTPUTS.get(name)}
 
     def fill(self, row: Row, clip: int, source: int | None) -> None:
         """Give a row the scores of one clip: of one of its sources or, with None, of all."""
@@ -30,7 +30,8 @@ class RowFiller:
         skipped_by_reason: dict[str, list[str]] = {}
         for name, column in self.columns.items():
             output = column.output
-            if name in self._unusual and (values[name] or name not in OUTPUTS):
+            # A column that the catalog lacks is described even without a score, so that it shows in the table.
+            if name in self._unlike_the_catalog and (values[name] or name not in OUTPUTS):
                 row.outputs[name] = output
 
             if output.summary == "text":
@@ -71,7 +72,7 @@ def _on_host(column: Column, clips: int, by_source: bool) -> list[list[list[Any]
         values.flat[:] = column.texts
     values[column.scores.skipped.cpu().numpy()] = None
 
-    axis = column.source_axis
+    axis = column.sources_at
     if axis is None or not by_source:
         return [values.reshape(clips, -1).tolist()]
     return [values.take([source], axis).reshape(clips, -1).tolist() for source in range(values.shape[axis])]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from ..catalog import OUTPUTS
 from ..measures import Output
-from .rows import Row, usual_output
+from .rows import Row, default_output
 
 Cells: TypeAlias = dict[str, Any]  # By column. A value that does not exist has no entry.
 
@@ -95,7 +95,8 @@ def label_columns(labels: Sequence[str], rows: Sequence[Row], metrics: Sequence[
     """The column for each of the user's labels: its own name, or that name with a prefix if the rows may need it."""
     if not labels:
         return {}
-    taken = {*LEADING_COLUMNS, *DETAIL_COLUMNS, *OUTPUTS, *metrics, "pesq" + HEADING_SUFFIX}
+    taken = {*LEADING_COLUMNS, *DETAIL_COLUMNS, *OUTPUTS, *metrics}
+    taken.add("pesq_label")  # A reader of format 1 takes this column for PESQ's heading, whatever was scored.
     for row in rows:
         taken.update(to_cells(row))
     return {name: GROUP_PREFIX + name if name in taken or name.startswith(GROUP_PREFIX) else name for name in labels}
@@ -105,14 +106,14 @@ def stored_output(name: str, lines: Sequence[Mapping[str, Any]]) -> Output:
     """The output behind a column, by the first line that states its rule. Its heading may differ from line to line."""
     rule = next((cells[name + RULE_SUFFIX] for cells in lines if name + RULE_SUFFIX in cells), None)
     if rule is None:
-        return usual_output(name)
+        return default_output(name)
     parsed = _RULE.fullmatch(rule)
     if parsed is None:
         raise ValueError(f"{name}{RULE_SUFFIX} is {rule!r}, which names no way to summarise scores")
 
     summary: Any = parsed["summary"]
     output = replace(
-        usual_output(name),
+        default_output(name),
         summary=summary,
         parts=(parsed["numerator"], parsed["denominator"]) if parsed["numerator"] else (),
         maximize={"higher": True, "lower": False, None: None}[parsed["better"]],
@@ -168,6 +169,7 @@ def _output_columns(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], 
 
 @functools.lru_cache(maxsize=256)
 def _with_heading(output: Output, heading: str) -> Output:
+    """A file holds the label and the unit as one heading, so that becomes the label."""
     return replace(output, label=heading, unit="")
 
 

@@ -25,7 +25,7 @@ class Row:
         texts: The same for texts, such as a transcript.
         outputs: What those names stand for, wherever the catalog does not say so: a user's metric, or the kind of PESQ.
             A row thus means the same in any results that it is copied to.
-        labels: The user's own columns in a manifest.
+        labels: Its values in the user's own columns of a manifest. `Report.groups` names those columns.
 
     The other attributes are the details that docs/results.md lists. They are None where they do not apply.
     """
@@ -57,7 +57,7 @@ class Row:
         return f"{self.id}/{self.source}" if self.source else self.id
 
     @property
-    def file(self) -> tuple[str, str | None]:
+    def file_and_source(self) -> tuple[str, str | None]:
         """What the rows of different systems share if they can be compared."""
         return self.id, self.source
 
@@ -68,13 +68,13 @@ class Row:
 
     def output(self, name: str) -> Output:
         """What one of its scores or texts is."""
-        return self.outputs.get(name) or usual_output(name)
+        return self.outputs.get(name) or default_output(name)
 
     def text_about(self, score: str, key: str) -> str | None:
         """A text that explains a score, such as the "method" of WER."""
         for name, text in self.texts.items():
             output = self.output(name)
-            if output.key == key and output.parts == (score,):
+            if output.explains(score) and output.key == key:
                 return text
         return None
 
@@ -91,7 +91,7 @@ class Row:
         self.add_reason(reason)
 
 
-def usual_output(name: str) -> Output:
+def default_output(name: str) -> Output:
     """What a name stands for if no row says: the catalog's output, or else a mean of unknown direction."""
     return OUTPUTS.get(name) or Output(name, label=name, maximize=None, decimals=None)
 
@@ -101,4 +101,4 @@ def output_in(rows: Iterable[Row], name: str) -> Output:
     for row in rows:
         if name in row.outputs:
             return row.outputs[name]
-    return usual_output(name)
+    return default_output(name)

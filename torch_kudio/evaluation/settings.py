@@ -9,7 +9,7 @@ from ..catalog.signatures import name_of
 from ..errors import InputError
 from ..measures import Measure
 from ..scoring.preparation import check_without_reference
-from .corpus.items import Corpus
+from .corpus.recordings import Corpus
 from .row_format import ALIGN_COLUMNS, DETAIL_COLUMNS, LEADING_COLUMNS, SOURCE
 
 
@@ -62,15 +62,16 @@ class Settings:
 
     def check_column(self, name: str) -> None:
         """Refuse a metric's column if saved results need its name for something else."""
-        is_taken = name in (*LEADING_COLUMNS, SOURCE, *DETAIL_COLUMNS)
-        is_unused_here = name in ALIGN_COLUMNS and not self.align
-        if is_taken and not is_unused_here:
+        taken = {*LEADING_COLUMNS, SOURCE, *DETAIL_COLUMNS}
+        if not self.align:
+            taken -= ALIGN_COLUMNS.keys()
+        if name in taken:
             raise InputError(f'Results have their own column {name!r}. Rename the metric: tk.measure(metric, "name").')
 
     def sources_of(self, corpus: Corpus, system: str) -> tuple[str | None, ...]:
-        """The source of each row that a system has for one item. None stands for a row that covers all sources."""
+        """The source of each row that a system has for one recording. None stands for a row that covers all sources."""
         if self.stems:
-            return corpus.stems[system]
+            return corpus.stems_by_system[system]
         return corpus.sources if self.per_source else (None,)
 
     def as_json(self) -> dict[str, Any]:

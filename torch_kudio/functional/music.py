@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int, within
 from ..errors import InputError, ItemWarning, warn
 from ..formulas import metric, metric_with_outputs, shared
+from ..measures import MAIN
 from ..primitives import images
 from ..primitives.moments import energies
 from ..primitives.numerics import decibels, share_in_decibels, widest
@@ -185,7 +186,7 @@ def csdr(
         tensor([20., 20., 20., 20.])
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
-    return {"": frames.median(frames.sdr()), "dropped": frames.dropped()}
+    return {MAIN: frames.median(frames.sdr()), "dropped": frames.dropped()}
 
 
 @metric

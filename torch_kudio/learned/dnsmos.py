@@ -17,7 +17,7 @@ from torch.nn.functional import max_pool2d, pad
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, moved
 from ..errors import ItemWarning, warn
-from ..formulas import Result, metric_with_outputs
+from ..formulas import FormulaResult, metric_with_outputs
 from ..primitives import conversion
 from ..primitives.convolution import rectified
 from ..primitives.numerics import constant, widest
@@ -101,7 +101,7 @@ def dnsmos(
     personalized: bool = False,
     all_windows: bool = False,
     weights: str | os.PathLike[str] | None = None,
-) -> Result:
+) -> FormulaResult:
     """DNSMOS P.835 and P.808 (Reddy, Gopal and Cutler 2021, 2022): speech quality without a reference.
 
     A score is the mean over windows of 9.01 s that start a second apart, and a shorter clip is repeated to fill one. It
@@ -130,7 +130,7 @@ def dnsmos(
     _warn_of_loud_clips(batch)
     label = f"{networks.label} (all windows)" if all_windows else networks.label
     fields = ratings(batch, sample_rate, networks, all_windows, DNSMOS._fields)
-    return Result(fields, label, model=f"weights {', '.join(networks.hashes)}")
+    return FormulaResult(fields, label, model=f"weights {', '.join(networks.hashes)}")
 
 
 def _warn_of_loud_clips(batch: Batch) -> None:

@@ -17,7 +17,8 @@ from ..callbacks.dispatch import clips, digest
 from ..catalog.signatures import name_of
 from ..convention import PairLengths, Signal, WholePair, as_whole_pair
 from ..errors import InputError, KudioError, require
-from ..formulas import Result, metric
+from ..formulas import FormulaResult, metric
+from ..measures import MAIN
 from ..scores import Scores
 from .recognition import DEFAULT_MODEL, INSTALL, Recognizer
 
@@ -48,7 +49,7 @@ def wer(
     language: str | None = None,
     normalizer: Normalizer = "basic",
     context: Context | None = None,
-) -> Result:
+) -> FormulaResult:
     """Word error rate. Users reach it by its name, through `score`, which supplies the texts."""
     pair = as_whole_pair(estimate, reference, lengths)
     heard = _listen(pair, sample_rate, recognizer, language, context)
@@ -66,7 +67,7 @@ def cer(
     language: str | None = None,
     normalizer: Normalizer = "basic",
     context: Context | None = None,
-) -> Result:
+) -> FormulaResult:
     """Character error rate, likewise."""
     pair = as_whole_pair(estimate, reference, lengths)
     heard = _listen(pair, sample_rate, recognizer, language, context)
@@ -120,7 +121,7 @@ def _listen(
     return heard
 
 
-def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, characters: bool) -> Result:
+def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, characters: bool) -> FormulaResult:
     """Each item's rate, the two counts that a corpus's rate is pooled from, and the texts behind them.
 
     In an item's own rate, an empty text counts as one word.
@@ -148,7 +149,7 @@ def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, char
 
     method = f"{heard.model}, normalised by {name_of(normalizer) if callable(normalizer) else normalizer}"
     fields: dict[str, Scores | list[str]] = {
-        "": as_scores(errors / total.clamp(min=1)),
+        MAIN: as_scores(errors / total.clamp(min=1)),
         "errors": as_scores(errors),
         "total": as_scores(total),
         "transcript": heard.transcripts,
@@ -156,7 +157,7 @@ def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, char
         "method": [method] * len(counts),
     }
     # Against the reference's transcript, the field calls it the differential rate: dWER.
-    return Result(fields, label="{}" if heard.texts_were_given else "d{}", model=method)
+    return FormulaResult(fields, label_template=None if heard.texts_were_given else "d{}", model=method)
 
 
 def _transcribe(recognize: Recognize, signals: list[Tensor], sample_rate: int) -> list[str]:

@@ -38,6 +38,17 @@ class ScoredBatch:
         shapes = [tuple(column.scores.value.shape) for column in self.estimate.values()]
         return min(shapes, key=len)[:1]
 
+    def check(self) -> None:
+        """Raise if its ids or the names of its stems do not fit its scores."""
+        self.encode()
+
+    def sample_rate_of(self, clip: int, clips: int) -> int:
+        """The rate of one of its clips. Ids may tell several clips apart within one entry of the first axis."""
+        if len(set(self.sample_rates)) == 1:
+            return self.sample_rates[0]
+        clips_per_entry = max(clips // len(self.sample_rates), 1)
+        return self.sample_rates[clip // clips_per_entry]
+
     def encode(self) -> tuple[list[Output], Tensor]:
         """The outputs that are logged, and the ledger's records of their scores."""
         scores = split_by_stem(with_improvements(self.estimate, self.mixture), self.stems)
@@ -50,13 +61,14 @@ class ScoredBatch:
             return []
         stems = self._stem_names()
         systems = {"estimate": self.estimate, "mixture": self.mixture} if self.mixture else {"estimate": self.estimate}
+        # The stem of each row, by its index. Without stems there is one row, for all sources.
         sources: dict[int | None, str | None] = dict(enumerate(stems)) if stems else {None: None}
 
         rows_of_clips: list[list[Row]] = [[] for _ in names]
         for system, columns in systems.items():
             filler = RowFiller(columns, len(names), by_source=bool(stems))
             for clip, name in enumerate(names):
-                sample_rate = self.sample_rates[clip * len(self.sample_rates) // len(names)]
+                sample_rate = self.sample_rate_of(clip, len(names))
                 for index, stem in sources.items():
                     row = Row(system, name, stem, sample_rate=sample_rate)
                     filler.fill(row, clip, index)
@@ -78,8 +90,8 @@ class ScoredBatch:
     def _stem_names(self) -> list[str]:
         """There are none without `stems`, or if every metric has pooled them."""
         for column in self.estimate.values():
-            if self.stems and column.source_axis is not None:
-                return stem_names(self.stems, column.scores.value.shape[column.source_axis])
+            if self.stems and column.sources_at is not None:
+                return stem_names(self.stems, column.scores.value.shape[column.sources_at])
         return []
 
     def _converted(self, convert: Callable[[Any], Any]) -> "ScoredBatch":
@@ -115,35 +127,51 @@ class RankShare(NamedTuple):
 
 
 def as_epoch(shares: Sequence[RankShare]) -> Epoch:
-    """The scores of all ranks. If batches gave different kinds of one output, such as of PESQ, they are pooled."""
+    """The scores of all ranks. If batches gave different kinds of one output, such as of PESQ, they are mixed."""
     outputs = {output.name: output for share in shares for output in share.outputs}
     tags = {output: ledger.tag_of(name) for name, output in outputs.items()}
     return Epoch(tags, interleaved([share.records for share in shares]))
 
 
 def report_rows(batches_of_ranks: Sequence[Sequence[ScoredBatch]]) -> list[Row]:
-    """The rows of the clips that the logged means have counted, in their order.
-
-    Clips are numbered as `DistributedSampler` deals them out, and a clip without an id goes by its number. The numbers
-    go through the same steps as an epoch's scores, which drop each clip whose id has come before.
-    """
-    ranks = len(batches_of_ranks)
+    """The rows of the clips that the logged means have counted, in their order."""
+    numbered_of_ranks = [
+        _numbered(batches, rank, len(batches_of_ranks)) for rank, batches in enumerate(batches_of_ranks)
+    ]
     rows_by_number: dict[int, list[Row]] = {}
-    records_of_ranks = []
-    for rank, batches in enumerate(batches_of_ranks):
-        chunks = []
-        next_number = rank
-        for batch in batches:
-            clips = math.prod(batch.clip_shape)
-            numbers = range(next_number, next_number + clips * ranks, ranks)
-            next_number = numbers.stop
-            rows_by_number.update(zip(numbers, batch.report_rows(clip_names(batch.ids, numbers)), strict=True))
-            as_scores = torch.tensor(numbers, dtype=torch.float64, device="cpu").reshape(batch.clip_shape)
-            chunks.append(ledger.encode({0: Scores(as_scores, as_scores.isnan())}, batch.ids))
-        records_of_ranks.append(ledger.joined(chunks))
+    for numbered in numbered_of_ranks:
+        for batch, numbers in numbered:
+            rows_of_clips = batch.report_rows(clip_names(batch.ids, numbers))
+            rows_by_number.update(zip(numbers, rows_of_clips, strict=True))
+    return [row for number in _counted_clips(numbered_of_ranks) for row in rows_by_number[number]]
 
-    counted = Tally.of(interleaved(records_of_ranks)).scores.value.long().tolist()
-    return [row for number in counted for row in rows_by_number[number]]
+
+def _numbered(batches: Sequence[ScoredBatch], rank: int, ranks: int) -> list[tuple[ScoredBatch, range]]:
+    """Each of a rank's batches with the numbers of its clips, as `DistributedSampler` deals them out to the ranks."""
+    numbered = []
+    first = rank
+    for batch in batches:
+        numbers = range(first, first + math.prod(batch.clip_shape) * ranks, ranks)
+        numbered.append((batch, numbers))
+        first = numbers.stop
+    return numbered
+
+
+def _counted_clips(numbered_of_ranks: Sequence[Sequence[tuple[ScoredBatch, range]]]) -> list[int]:
+    """The numbers of the clips that are left once repeated ids are dropped.
+
+    Each clip's number is encoded as if it were its score. So the very code that reads an epoch's scores decides which
+    clips count, and the report cannot disagree with the logs.
+    """
+    records_of_ranks = []
+    for numbered in numbered_of_ranks:
+        chunks = []
+        for batch, numbers in numbered:
+            values = torch.tensor(numbers, dtype=torch.float64, device="cpu").reshape(batch.clip_shape)
+            nothing_skipped = torch.zeros_like(values, dtype=torch.bool)
+            chunks.append(ledger.encode({0: Scores(values, nothing_skipped)}, batch.ids))
+        records_of_ranks.append(ledger.joined(chunks))
+    return Tally.of(interleaved(records_of_ranks)).scores.value.long().tolist()
 
 
 def clip_names(ids: ledger.Ids, numbers: range) -> list[str]:

@@ -26,8 +26,9 @@ from ..scoring.runnable import try_out
 from .batches import RankShare, ScoredBatch, as_epoch, report_rows
 from .worst_clips import WorstClips
 
-# Lightning's table cuts its own suffix off the names logged at an epoch's end, and so shows the last dataloader's
-# means in every column. Loggers therefore get another suffix, and monitors may use either.
+# With several dataloaders, Lightning would log "val/pesq/dataloader_idx_1". Its printed table cuts that suffix off the
+# names that are logged at an epoch's end, and so shows the last dataloader's means in every column. Loggers therefore
+# get "val/pesq/dataloader_1". `ModelCheckpoint(monitor=...)` and its like may use either name.
 _SUFFIX = "/dataloader_"
 _LIGHTNINGS_SUFFIX = "/dataloader_idx_"
 
@@ -57,7 +58,7 @@ class _WaitingBatch(NamedTuple):
     jobs: list[Job]
     ids: ledger.Ids
     sample_rates: list[int]
-    dataloader: int | None  # None if there is only one.
+    dataloader: int | None  # Its index. Lightning passes none if there is only one.
 
 
 class ScoreCallback(Callback):
@@ -251,22 +252,22 @@ class ScoreCallback(Callback):
         self._batches = {}
         self._worst = {}
 
-    def _submit(self, outputs: Any, step: str, dataloader: int | None) -> None:
+    def _submit(self, returned: Any, step: str, dataloader: int | None) -> None:
         """Start to score what a step has returned."""
-        if outputs is None:
+        if returned is None:
             return
-        self._check_keys(outputs, step)
-        sample_rates = rates_of(self.sample_rate if outputs.get("sample_rate") is None else outputs["sample_rate"])
+        self._check_keys(returned, step)
+        sample_rates = rates_of(self.sample_rate if returned.get("sample_rate") is None else returned["sample_rate"])
         needs_text = any(measure.against == "text" for measure in self.measures)
         with torch.no_grad():
             jobs = scoring.start(
-                outputs["estimate"],
-                outputs.get("reference"),
+                returned["estimate"],
+                returned.get("reference"),
                 sample_rates,
                 self.measures,
-                lengths=outputs.get("lengths"),
-                mixture=outputs.get("mixture"),
-                text=outputs.get("text") if needs_text else None,
+                lengths=returned.get("lengths"),
+                mixture=returned.get("mixture"),
+                text=returned.get("text") if needs_text else None,
                 align=self.align,
                 permute=self.permute,
                 source_axis=self.source_axis,
@@ -276,22 +277,22 @@ class ScoreCallback(Callback):
             )
         self._check_batch_axis(jobs[0])
 
-        ids = _copy_of(outputs.get("ids"))  # The step may reuse its own while this batch waits.
+        ids = _copy_of(returned.get("ids"))  # The step may reuse its own while this batch waits.
         self._waiting.append(_WaitingBatch(jobs, ids, sample_rates, dataloader))
         if self.log_worst:
             worst = self._worst.setdefault(dataloader, WorstClips(self.log_worst))
-            worst.add(jobs, outputs, ids, sample_rates, self.stems)
+            worst.add(jobs, returned, ids, sample_rates, self.stems)
         self._collect(most_waiting=self.max_pending)
 
-    def _check_keys(self, outputs: Any, step: str) -> None:
+    def _check_keys(self, returned: Any, step: str) -> None:
         needs_reference = any(measure.against == "reference" for measure in self.measures)
         required = ["estimate", "reference"] if needs_reference else ["estimate"]
-        if isinstance(outputs, Mapping) and all(outputs.get(key) is not None for key in required):
+        if isinstance(returned, Mapping) and all(returned.get(key) is not None for key in required):
             return
-        returned = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
+        description = f"the keys {list(returned)}" if isinstance(returned, Mapping) else f"a {type(returned).__name__}"
         message = (
             f"ScoreCallback needs {step} to return a dict with {' and '.join(map(repr, required))} (and optionally "
-            f"'lengths', 'mixture' and 'ids'), or None to score nothing. It returned {returned}."
+            f"'lengths', 'mixture' and 'ids'), or None to score nothing. It returned {description}."
         )
         if needs_reference:
             message += " Without references, name metrics that need none, such as 'dnsmos'."
@@ -318,25 +319,20 @@ class ScoreCallback(Callback):
                 return
             self._waiting.popleft()
             estimate, mixture = scoring.collect(jobs)
-            batch = ScoredBatch(estimate, mixture, ids, sample_rates, self.stems or jobs[0].stems)
+            stems = self.stems or jobs[0].stems  # A metric such as cSDR implies stems, which then go by their numbers.
+            batch = ScoredBatch(estimate, mixture, ids, sample_rates, stems)
             if dataloader not in self._batches:
-                batch.encode()  # Wrong ids or names of stems should stop the run now, and not at the epoch's end.
+                batch.check()  # A mistake should stop the run now, and not at the epoch's end.
             self._batches.setdefault(dataloader, []).append(batch)
 
     def _finish(self, trainer: "Trainer", module: "LightningModule", stage: str, dataloaders: Any) -> None:
         """Gather the epoch from all ranks, log its summaries and warn of its problems."""
         self._collect(most_waiting=0)
-        local_shares = {dataloader: RankShare.of(batches) for dataloader, batches in self._batches.items()}
-        local = (local_shares, self._worst)
-        self._clear()
-        ranks = from_all_ranks(local) if trainer.world_size > 1 else [local]
-        shares_of_ranks = [shares for shares, _ in ranks]
-        worst_of_ranks = [worst for _, worst in ranks]
+        shares_by_dataloader, worst_by_dataloader = self._gather(trainer.world_size)
 
         self._last_epoch = {}
         tallies: dict[str, Tally] = {}
-        for dataloader in dict.fromkeys(dataloader for shares in shares_of_ranks for dataloader in shares):
-            shares = [of_rank.get(dataloader) or RankShare.of([]) for of_rank in shares_of_ranks]  # A rank may idle.
+        for dataloader, shares in shares_by_dataloader.items():
             self._last_epoch[dataloader or 0] = [share.batches for share in shares]
             if trainer.is_global_zero:
                 _warn_of_mixed_kinds(shares)
@@ -348,8 +344,7 @@ class ScoreCallback(Callback):
             for name, tally in epoch.tallies.items():
                 tallies[f"{stage}/{name}{suffix}"] = tally
             if self.log_worst and trainer.is_global_zero and not trainer.sanity_checking:
-                worst = WorstClips.joined([of_rank[dataloader] for of_rank in worst_of_ranks if dataloader in of_rank])
-                worst.send(trainer.loggers, f"{stage}{suffix}", trainer.global_step)
+                worst_by_dataloader[dataloader].send(trainer.loggers, f"{stage}{suffix}", trainer.global_step)
         self._logged.update(tallies)
 
         if trainer.sanity_checking or not trainer.is_global_zero:
@@ -362,6 +357,23 @@ class ScoreCallback(Callback):
                 "Return 'ids' from the step to count each clip once."
             )
         _warn_of_items(tallies, trainer.world_size)
+
+    def _gather(self, ranks: int) -> tuple[dict[int | None, list[RankShare]], dict[int | None, WorstClips]]:
+        """End the epoch under way. Gives each dataloader's share from every rank, and its worst clips of all ranks."""
+        local_shares = {dataloader: RankShare.of(batches) for dataloader, batches in self._batches.items()}
+        local = (local_shares, self._worst)
+        self._clear()
+        gathered = from_all_ranks(local) if ranks > 1 else [local]
+
+        shares_by_dataloader = {}
+        worst_by_dataloader = {}
+        nothing_scored = RankShare.of([])  # A rank's steps may all have returned None.
+        for dataloader in dict.fromkeys(dataloader for shares, _ in gathered for dataloader in shares):
+            shares_by_dataloader[dataloader] = [shares.get(dataloader, nothing_scored) for shares, _ in gathered]
+            if self.log_worst:
+                of_ranks = [worst[dataloader] for _, worst in gathered if dataloader in worst]
+                worst_by_dataloader[dataloader] = WorstClips.joined(of_ranks)
+        return shares_by_dataloader, worst_by_dataloader
 
     def _log(self, module: "LightningModule", key: str, dataloader: int | None, summary: Tensor) -> None:
         # All ranks hold the same summary, so their maximum is that summary with no rounding.
@@ -407,10 +419,10 @@ def _warn_of_items(tallies: Mapping[str, Tally], ranks: int) -> None:
     """Give one warning for the epoch, in which the metrics that have the same problem share a line."""
     keys_by_problem: dict[str, list[str]] = {}
     for key, tally in tallies.items():
-        if tally.bad_items():
-            keys_by_problem.setdefault(tally.bad_items(), []).append(key)
-        if tally.reused_ids(ranks):
-            keys_by_problem.setdefault(f"{tally.reused_ids(ranks)} (give each clip its own id)", []).append(key)
+        if tally.bad_items_message():
+            keys_by_problem.setdefault(tally.bad_items_message(), []).append(key)
+        if tally.reused_ids_message(ranks):
+            keys_by_problem.setdefault(f"{tally.reused_ids_message(ranks)} (give each clip its own id)", []).append(key)
     if keys_by_problem:
         announce("\n".join(f"{', '.join(keys)}: {problem}." for problem, keys in keys_by_problem.items()))
 

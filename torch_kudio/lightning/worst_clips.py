@@ -16,6 +16,8 @@ from ..metrics.stems import Stems
 from ..scoring.job import Job
 from .batches import clip_names
 
+_ANY_LENGTH = 2**62  # `score` has checked the lengths against the signals already.
+
 
 class _KeptClip(NamedTuple):
     badness: float  # Its score, negated if higher is better.
@@ -67,7 +69,7 @@ class WorstClips:
                 continue
             name = names[clip * len(names) // clips]  # If the ids cover several axes, take the clip's first.
             caption = f"{name}: {output.heading} {mean * output.scale:.3f}"
-            sample_rate = sample_rates[clip % len(sample_rates)]
+            sample_rate = sample_rates[clip] if len(sample_rates) == clips else sample_rates[0]
             audio = _audio_of_clip(jobs, step, clip if is_batch else None, clips, stems)
             self._keep(name, _KeptClip(badness, caption, sample_rate, audio, has_id=ids is not None))
 
@@ -131,15 +133,16 @@ def _audio_of_clip(
 def _unpadded(step: Mapping[str, Any], role: str, clip: int | None, clips: int) -> Tensor:
     """One clip of a step's signal on the CPU, without its padding, without NaN, and with at least one sample."""
     signal = step[role]
-    has_batch_axis = clip is not None and np.ndim(signal[0]) > 0
-    samples = as_signal(signal[(clip or 0) % len(signal)] if has_batch_axis else signal, role)  # An axis may broadcast.
+    if clip is not None and np.ndim(signal[0]) > 0:  # It has a batch axis. One of size 1 stands for every clip.
+        signal = signal[0] if len(signal) == 1 else signal[clip]
+    samples = as_signal(signal, role)
 
     lengths = step.get("lengths")
     if is_length_pair(lengths, (clips,)):
         lengths = lengths[0] if role == "estimate" else lengths[1]
     if lengths is not None:
         shape = (clips, *np.shape(lengths)[1:])
-        of_all_clips: Any = as_lengths(lengths, shape, 2**62, torch.device("cpu"))
+        of_all_clips: Any = as_lengths(lengths, shape, _ANY_LENGTH, torch.device("cpu"))
         samples = samples[..., : int(of_all_clips.reshape(clips, -1)[clip or 0].max())]
 
     if samples.shape[-1] == 0:
@@ -149,7 +152,7 @@ def _unpadded(step: Mapping[str, Any], role: str, clip: int | None, clips: int) 
 
 def _permutation_of(jobs: Sequence[Job], clip: int) -> list[int]:
     """The estimate that was matched with each of a clip's references."""
-    job = next(job for job in jobs if not job.clips or clip in job.clips)  # Each sample rate has its own job.
+    job = next(job for job in jobs if job.clips is None or clip in job.clips)  # Each sample rate has its own job.
     permutations: Any = job.permutation
-    index = job.clips.index(clip) if job.clips else clip
+    index = clip if job.clips is None else job.clips.index(clip)
     return permutations.reshape(-1, permutations.shape[-1])[index].tolist()

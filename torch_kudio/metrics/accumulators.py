@@ -1,4 +1,4 @@
-"""One accumulator per metric. Each only names its function and checks its options; `Accumulator` does the rest."""
+"""Accumulators for the commonest metrics. Each only checks its options, and `Accumulator` does the rest."""
 
 from typing import Any, Literal
 

@@ -98,9 +98,9 @@ class Accumulator(Metric):
         self._improvement = bool(improvement)
         self._permute = bool(permute)
         self._source_axis = kwargs.get("source_axis")
-        self._batch: list[_LastBatch] | None = None  # A list only while `forward` runs.
-        # MetricCollection merges metrics whose states have the same names and first values. So the name of the state
-        # holds all that tells two accumulators apart.
+        self._batch: list[_LastBatch] | None = None  # While `forward` runs, `update` leaves its batch in this list.
+        # `_state` is the name of the state. MetricCollection merges metrics whose states have the same names and first
+        # values, so the name holds all that tells two accumulators apart.
         self._state = f"rows {ledger.FORMAT} of {type(self).__name__}({self.extra_repr()}){code}"
         self.add_state(self._state, default=[], dist_reduce_fx="cat")
 
@@ -121,7 +121,8 @@ class Accumulator(Metric):
         Args:
             estimate: The signal to score, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch.
+            lengths: The samples that count in each item of a padded batch. `PESQ` and `Score` also take a tuple
+                `(estimate_lengths, reference_lengths)`. For the others, a tuple holds an entry for each clip.
             mixture: The unprocessed signal. It is read only with `improvement=True`.
             ids: An integer or string for each clip. An id that comes again is not counted again.
             text: What is said in each clip, for WER and CER.
@@ -241,7 +242,8 @@ class Accumulator(Metric):
                 if column.output.summarised and f"{name}_i" in columns:
                     del columns[name]
 
-        scores = split_by_stem(columns, self._stems or jobs[0].stems)
+        stems = self._stems or jobs[0].stems  # A metric such as cSDR implies stems, which then go by their numbers.
+        scores = split_by_stem(columns, stems)
         by_tag = {self._tag_of(output): values for output, values in scores.items() if values is not None}
         records = ledger.encode(by_tag, ids)
         self._register(list(scores))
@@ -257,7 +259,7 @@ class Accumulator(Metric):
         return lengths
 
     def _note_repeated_ids(self, ids: ledger.Ids) -> None:
-        """torchmetrics' BootStrapper repeats clips within a batch, which their ids would undo."""
+        """Note whether a batch holds an id twice, to warn later. BootStrapper repeats clips, which ids would undo."""
         if not isinstance(ids, Tensor) or ids.numel() < 2:
             return
         repeated = (ids.flatten().sort().values.diff() == 0).any()
@@ -266,7 +268,7 @@ class Accumulator(Metric):
         self._repeated = repeated
 
     def _step(self, *args: Any, **kwargs: Any) -> Any:
-        """torchmetrics' `forward` resets the state to score a batch alone, and loses it if `update` raises."""
+        """Replaces torchmetrics' `forward`, which resets the state for the batch and loses it if `update` raises."""
         if self._is_synced:
             raise TorchMetricsUserError("Call unsync() before scoring another batch.")
         batches: list[_LastBatch] = []
@@ -344,15 +346,18 @@ class Accumulator(Metric):
         if self._is_synced and torch.distributed.is_initialized():
             rank = torch.distributed.get_rank(self.process_group)
             ranks = torch.distributed.get_world_size(self.process_group)
+        # Of several outputs, the warning is about the one with the most failed, and then the most skipped, items.
         worst = max(epoch.tallies.values(), key=lambda tally: (tally.scores.failed.sum(), tally.scores.skipped.sum()))
 
         clauses = []
-        if not self._announced and worst.bad_items():
+        if not self._announced and worst.bad_items_message():
             self._announced = True
-            clauses.append(worst.bad_items())
-        if not self._announced_ids and worst.reused_ids(ranks):
+            clauses.append(worst.bad_items_message())
+        if not self._announced_ids and worst.reused_ids_message(ranks):
             self._announced_ids = True
-            clauses.append(f"{worst.reused_ids(ranks)} (call reset() between epochs, and give each clip its own id)")
+            clauses.append(
+                f"{worst.reused_ids_message(ranks)} (call reset() between epochs, and give each clip its own id)"
+            )
         if not self._announced_ids and self._repeated is not None and self._repeated:
             self._announced_ids = True
             clauses.append("a batch held an id twice, which counts once (under BootStrapper, leave ids out)")
@@ -378,7 +383,7 @@ class Accumulator(Metric):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _sync_dist(self, dist_sync_fn: Callable[..., Any] = gather_all_tensors, process_group: Any = None) -> None:
-        """torchmetrics sends floats for an empty list, which aborts gloo when another rank sends integers."""
+        """Replaces torchmetrics' gather. That sends floats for an empty list, which aborts gloo beside integers."""
         records = self._gathered(ledger.joined(self._chunks), dist_sync_fn, process_group or self.process_group)
         setattr(self, self._state, [records.to(self._state_device())])
 

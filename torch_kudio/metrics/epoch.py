@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import KudioWarning
-from ..measures import Output
+from ..measures import MAIN, Output
 from ..scores import Scores
 from . import ledger
 
@@ -30,7 +30,7 @@ class Tally(NamedTuple):
         scores = Scores(torch.from_numpy(values[is_first]), torch.from_numpy(table[is_first, ledger.SKIPPED] != 0))
 
         differs_from_first = ~np.isclose(values, values[first], atol=1e-3, equal_nan=True)
-        clip_numbers = (table[:, ledger.POSITION] == 0).cumsum()
+        clip_numbers = ledger.clip_numbers(records).numpy()
         return cls(scores, conflicts=len(np.unique(clip_numbers[differs_from_first])))
 
     def counts(self) -> dict[str, int]:
@@ -39,7 +39,7 @@ class Tally(NamedTuple):
         failed = int(self.scores.failed.sum())
         return {"scored": len(self.scores.value) - skipped - failed, "skipped": skipped, "failed": failed}
 
-    def bad_items(self) -> str:
+    def bad_items_message(self) -> str:
         """What a warning should say about skipped and failed items. It is empty if there are none."""
         counts = self.counts()
         total = len(self.scores.value)
@@ -56,7 +56,7 @@ class Tally(NamedTuple):
             )
         return "; ".join(clauses)
 
-    def reused_ids(self, ranks: int) -> str:
+    def reused_ids_message(self, ranks: int) -> str:
         """The same about conflicts. It is empty unless there are more than `DistributedSampler`'s repeats explain."""
         if self.conflicts < ranks:
             return ""
@@ -82,18 +82,10 @@ class Epoch:
         """
         counted = {name: tally.scores.value[~tally.scores.skipped].numpy() for name, tally in self.tallies.items()}
         by_name = {output.name: output for output in self.outputs}
-        # A user's function that returns a dict was never called on a batch of empty clips. That batch left an output
-        # without a key, which is not reported once the real keys are known.
-        with_keys = {
-            output.name.removesuffix(f"_{output.key}")
-            for output in self.outputs
-            if output.key and output.summary == "mean"
-        }
 
         summaries = {}
         for output in self.outputs:
-            is_placeholder = not output.key and output.name in with_keys and len(counted.get(output.name, ())) == 0
-            if is_placeholder or not output.summarised:
+            if not output.summarised or self._is_placeholder(output, counted):
                 continue
             if output.summary == "average":
                 of_stems = [by_name[stem].aggregate(counted) for stem in output.parts if len(counted[stem])]
@@ -104,6 +96,19 @@ class Epoch:
                 dtype = self.tallies[output.name].scores.value.dtype
             summaries[output.name] = torch.tensor(float(value), dtype=dtype, device="cpu")
         return summaries
+
+    def _is_placeholder(self, output: Output, counted: Mapping[str, np.ndarray]) -> bool:
+        """Whether an output only stood in for those of a user's function that returns a dict.
+
+        If all clips of a batch are empty, the function is not called, and its keys are unknown. That batch is recorded
+        under the function's bare name, which is hidden once other batches have shown the keys.
+        """
+        if output.key != MAIN or len(counted.get(output.name, ())) > 0:
+            return False
+        return any(
+            other.key != MAIN and other.summary == "mean" and other.name == f"{output.name}_{other.key}"
+            for other in self.outputs
+        )
 
 
 def from_all_ranks(local: Any, group: Any = None) -> list[Any]:
@@ -125,7 +130,7 @@ def interleaved(records_of_ranks: Sequence[Tensor]) -> Tensor:
 
     in_order = []
     for tables in tables_by_tag.values():
-        turns = torch.cat([(table[:, ledger.POSITION] == 0).cumsum(0) for table in tables])
+        turns = torch.cat([ledger.clip_numbers(table) for table in tables])
         in_order.append(torch.cat(tables)[turns.argsort(stable=True)])
     return ledger.joined(in_order)
 

@@ -22,11 +22,13 @@ from ..scores import Scores
 Ids: TypeAlias = Tensor | np.ndarray | Sequence[Any] | int | str | os.PathLike[str] | None
 
 FORMAT = 1
+
+# The columns of a record.
 COLUMNS = 6
 BITS = 0  # The score's IEEE 754 bits.
 WIDTH_AND_TAG = 1  # The score's width, 32 or 64, plus 256 times the tag that says which output it belongs to.
 SKIPPED = 2
-ID_KIND = 3  # One of the three below.
+ID_KIND = 3  # NO_ID, INTEGER_ID or TEXT_ID.
 ID = 4  # The integer, or a digest of the text.
 POSITION = 5  # The item's place among those of its clip, such as its source or channel.
 
@@ -60,6 +62,11 @@ def decode_values(records: np.ndarray) -> np.ndarray:
         values = np.where(is_double, 0, values).astype(np.float64)
         values[is_double] = records[is_double, BITS].view(np.float64)
     return values
+
+
+def clip_numbers(records: Tensor) -> Tensor:
+    """For each of one output's records, the number of its clip, counted from 1. A clip starts at each position 0."""
+    return (records[:, POSITION] == 0).cumsum(0)
 
 
 def tag_of(name: str) -> int:

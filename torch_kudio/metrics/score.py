@@ -53,7 +53,7 @@ class Score(Accumulator):
 
     _name = "score"
     is_differentiable = None
-    # A second state, with the JSON of each output seen so far. Only its result says which a user's function has.
+    # A second state, with the JSON of each output seen so far. A user's function reveals its outputs only when called.
     _columns: list[Tensor]
 
     def __init__(

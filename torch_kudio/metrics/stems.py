@@ -35,13 +35,14 @@ def stem_names(stems: Stems, count: int) -> list[str]:
 def split_by_stem(columns: Mapping[str, Column], stems: Stems) -> dict[Output, Scores | None]:
     """The outputs that an epoch keeps of a batch, with their scores. Texts are not kept.
 
-    With `stems`, each stem gets an output `<name>/<stem>`. `<name>` becomes their average, which has no scores itself.
+    With `stems`, each stem gets an output `<name>/<stem>`. `<name>` becomes their average. That is computed from
+    the stems' summaries, so it has None for its scores.
     """
     outputs: dict[Output, Scores | None] = {}
     for column in columns.values():
         if column.texts is not None:
             continue
-        if stems and column.source_axis is not None:
+        if stems and column.sources_at is not None:
             outputs |= _outputs_of_stems(column, stems)
         else:
             outputs[column.output] = column.scores
@@ -50,7 +51,7 @@ def split_by_stem(columns: Mapping[str, Column], stems: Stems) -> dict[Output, S
 
 def _outputs_of_stems(column: Column, stems: Stems) -> dict[Output, Scores | None]:
     output, scores = column.output, column.scores
-    if column.source_axis == -2:  # The metric has scored each channel.
+    if column.sources_at == -2:  # The metric has scored each channel.
         scores = _over_channels(scores, add=output.summary == "count")
     names = stem_names(stems, scores.value.shape[-1])
 

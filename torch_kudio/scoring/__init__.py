@@ -1,13 +1,15 @@
 """`score`: several metrics of one batch.
 
-A call takes four steps, and so does each batch of an accumulator, the Lightning callback and the command:
+`score` does this:
 
 1. `select` turns names and functions into `Measure`s.
-2. `prepare` checks the estimate against the reference, matches sources and finds delays. It gives `Signals`.
-3. A `Job` calls each measure's formula on those signals. PESQ goes on in worker processes meanwhile.
-4. `Job.result` waits for it, and gives a `Column` for each output.
+2. `start` has `prepare` check the estimate, and then any mixture, against the reference, which gives `Signals`. It
+   makes a `Job` for each of those at each sample rate, and runs them. PESQ goes on in worker processes meanwhile.
+3. `collect` waits for the jobs, and gives a `Column` for each output.
+4. `with_improvements` subtracts the mixture's scores from the estimate's.
 
-`start` does steps 2 and 3 for the estimate and the mixture at each sample rate, and `collect` does step 4 for all.
+Accumulators and the callback call `start` and `collect` for each batch too. The command's batches have one sample rate
+and no mixture, so it calls `prepare` and runs one `Job` itself.
 """
 
 import functools
@@ -21,7 +23,7 @@ from ..convention import PairLengths, SampleRates, rates_of
 from ..errors import InputError
 from ..measures import Measure
 from .columns import Column, in_order_of_clips, with_improvements
-from .job import Job, run
+from .job import Job, run_jobs
 from .preparation import Clips, Text, prepare
 from .runnable import select
 from .signals import Signals
@@ -78,7 +80,7 @@ def score(
         >>> {name: round(value.mean().item(), 1) for name, value in scores.items()}
         {'snr': 16.0, 'snr_i': 6.0}
     """
-    measures = select(metrics, sample_rate, pesq_mode, pesq_scale, stems=stems, reference=reference is not None)
+    measures = select(metrics, sample_rate, pesq_mode, pesq_scale, stems=stems, has_reference=reference is not None)
     jobs = start(
         estimate,
         reference,
@@ -122,7 +124,7 @@ def start(
     against_reference = functools.partial(
         prepare,
         reference=reference,
-        sample_rate=rates[0],
+        sample_rate=rates[0],  # If the clips have several, `_split_by_rate` gives each its own.
         measures=measures,
         lengths=lengths,
         text=text,
@@ -134,7 +136,7 @@ def start(
     prepared = [against_reference(estimate)]
     if mixture is not None:
         try:
-            prepared.append(against_reference(mixture, mixture_of=prepared[0]))
+            prepared.append(against_reference(mixture, as_mixture_for=prepared[0]))
         except InputError as error:
             raise InputError(f"The mixture cannot stand in for the estimate. {error}") from error
 
@@ -144,7 +146,7 @@ def start(
         memory = pesq_memory if signals.is_mixture else None
         for at_one_rate in _split_by_rate(signals, rates):
             jobs.append(Job(measures, at_one_rate, workers=workers, pesq_memory=memory, transcripts=transcripts))
-    run(jobs)
+    run_jobs(jobs)
     return jobs
 
 
@@ -183,4 +185,4 @@ def _columns_of(jobs_by_rate: Sequence[Job], measures: Sequence[Measure] | None)
         return {}
     if len(jobs_by_rate) == 1:
         return jobs_by_rate[0].result(measures)
-    return in_order_of_clips([job.result(measures) for job in jobs_by_rate], [job.clips for job in jobs_by_rate])
+    return in_order_of_clips([job.result(measures) for job in jobs_by_rate], [job.clips or [] for job in jobs_by_rate])

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..convention import Batch, WholePair
+from ..errors import InputError
 from ..functional.alignment import shift
 from ..functional.delay import MIN_CORRELATION, search
 
@@ -23,12 +24,19 @@ class Delays(NamedTuple):
     failed: Tensor  # Whether a channel holds NaN or inf.
 
 
-def find_delays(pair: WholePair, source_axis: int, sample_rate: int, max_delay: float | None) -> Delays:
+def required_rate(sample_rate: int | None) -> int:
+    """The sample rate, for a step that cannot do without it."""
+    if sample_rate is None:
+        raise InputError("Aligning needs a sample_rate.")
+    return sample_rate
+
+
+def find_delays(pair: WholePair, source_axis: int, sample_rate: int | None, max_delay: float | None) -> Delays:
     """Each source's delay. All its channels get the delay of the one that correlates best, so that they stay in step.
 
     A delay is clear if the signals correlate well at it, and overlap in at least half of the reference.
     """
-    alignment = search(pair, sample_rate, max_delay)
+    alignment = search(pair, required_rate(sample_rate), max_delay)
     channels = _rows_after(pair.shape, source_axis)
     best_channel = alignment.strength.reshape(-1, channels).nan_to_num(-1).argmax(-1, keepdim=True)
 
@@ -55,14 +63,14 @@ def shifted_against_whole(pair: WholePair, delays: Delays) -> WholePair:
 
 
 def shifted_in_step(pair: WholePair, delays: Delays, source_axis: int) -> Batch:
-    """Like `shifted_and_cut`, but the references of a mixture keep one time axis.
+    """Like `shifted_and_cut`, but the references of one clip's sources keep one time axis.
 
-    An early estimate lacks the start of its reference. So all references of its mixture lose that start.
+    An early estimate lacks the start of its reference. So all references of its clip lose that start.
     """
     delay = delays.delay.flatten()
-    rows_per_mixture = _rows_after(pair.shape, source_axis - 1)
+    rows_per_clip = _rows_after(pair.shape, source_axis - 1)
     lacking = (-delay).clamp(min=0)
-    start = lacking.reshape(-1, rows_per_mixture).amax(1).repeat_interleave(rows_per_mixture)
+    start = lacking.reshape(-1, rows_per_clip).amax(1).repeat_interleave(rows_per_clip)
 
     references = WholePair(pair.reference, pair.reference, pair.reference_lengths, pair.reference_lengths, pair.shape)
     from_start, _, lengths_from_start = shift(references, start)
@@ -86,9 +94,10 @@ def shifted_and_padded(pair: WholePair, delays: Delays) -> Batch:
 
 
 def lengths_differ(pair: WholePair, delays: Delays | None) -> Tensor:
-    """Where the signals differ in length by more than a small delay explains.
+    """Where the signals differ in length by more than their delay explains, or a shift leaves much unscored.
 
-    One sample is always allowed, since converting the sample rate may add it.
+    A delayed estimate may be longer by its delay, or as long as its reference. So once it is shifted, the two ends may
+    lie that far apart. One sample more is always allowed, since converting the sample rate may add it.
     """
     estimate_lengths, reference_lengths = pair.own_lengths()
     delay = torch.zeros_like(estimate_lengths) if delays is None else delays.delay.flatten()
@@ -99,8 +108,9 @@ def lengths_differ(pair: WholePair, delays: Delays | None) -> Tensor:
 
 
 def _rows_after(shape: tuple[int, ...], axis: int) -> int:
-    """How many rows one entry of an axis holds. The axis counts from the end of the signals, where time is -1."""
-    return max(math.prod(shape[len(shape) + axis + 2 :]), 1)
+    """The product of the leading axes after one: for the sources of `(..., sources, channels, time)`, the channels."""
+    position = len(shape) + 1 + axis  # `axis` counts from the end of the signals, which have time after `shape`.
+    return max(math.prod(shape[position + 1 :]), 1)
 
 
 def _still_failing(estimate: Tensor, delays: Delays) -> Tensor:

@@ -20,7 +20,9 @@ class Column(NamedTuple):
     output: Output  # Its label says which kind of score this batch got, such as wideband PESQ.
     scores: Scores
     texts: list[str] | None  # For an output of texts: one for each score. The scores' values then mean nothing.
-    source_axis: int | None  # Where the scores have their sources, or None if the metric has pooled them.
+    # The axis of the sources in the scores, which lack time: -1, or -2 if channels follow. None if there is one score
+    # for all sources.
+    sources_at: int | None
     skip_reason: str  # Why the metric may skip an item whose reference is not silent.
 
 

@@ -12,7 +12,7 @@ from ..catalog.signatures import has_formula
 from ..convention import TimeIsLast
 from ..custom import CustomMetric
 from ..errors import DependencyError, InputError
-from ..formulas import Pending, Result, Returned, Sharing, as_result
+from ..formulas import FormulaResult, Pending, Returned, Sharing, as_result
 from ..kernels.threads import beside_pool
 from ..measures import Measure
 from ..scores import Scores
@@ -23,7 +23,7 @@ _signature = functools.lru_cache(maxsize=128)(inspect.signature)  # Reading one 
 
 
 class Job:
-    """Some measures on one `Signals`. `run` starts it. From then on it holds scores, and no audio.
+    """Some measures on one `Signals`. `run_jobs` below starts it. From then on it holds scores, and no audio.
 
     Args:
         workers: How many processes compute PESQ.
@@ -44,7 +44,7 @@ class Job:
     ) -> None:
         self.measures = measures
         self.errors: dict[Measure, Exception] = {}
-        self._results: dict[Measure, Result] = {}
+        self._results: dict[Measure, FormulaResult] = {}
         self._workers = workers
         self._pesq_memory = pesq_memory
         self._transcripts = {} if transcripts is None else transcripts
@@ -107,7 +107,7 @@ class Job:
         return columns
 
     def _arguments(self, measure: Measure, parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
-        """The signals for a formula, and whatever else it has a parameter for that its options do not set."""
+        """The signals, and the sample rate, `workers` and `context` if the formula takes them."""
         signals = self._signals
         estimate, reference, lengths = signals.view_for(measure)
         arguments: dict[str, Any] = {"estimate": estimate, "lengths": lengths}
@@ -120,7 +120,7 @@ class Job:
         if "workers" in parameters and self._workers is not None and measure.options.get("workers") is None:
             arguments["workers"] = self._workers
         if "context" in parameters:
-            arguments["context"] = Context(signals.whole, signals.text, self._pesq_memory, self._transcripts)
+            arguments["context"] = Context(signals.shifted_uncut, signals.text, self._pesq_memory, self._transcripts)
         return arguments
 
     def _columns(self, measure: Measure) -> list[Column]:
@@ -128,18 +128,20 @@ class Job:
         fields = result.wait()
         columns = []
         for output in measure.columns(fields):
-            if output.summarised and result.label != "{}":
-                output = replace(output, label=result.label.replace("{}", output.label, 1))
+            if output.summarised and result.label_template:
+                output = replace(output, label=result.label_template.replace("{}", output.label, 1))
             field = fields[output.key]
             if isinstance(field, Scores):
-                scores, texts = self._in_callers_layout(field, measure), None
+                scores = self._in_callers_layout(field, measure)
+                texts = None
             else:  # Texts take their shape, and their mask of skipped items, from the formula's first scores.
-                scores, texts = next(other for other in fields.values() if isinstance(other, Scores)), field
+                scores = next(other for other in fields.values() if isinstance(other, Scores))
+                texts = field
             columns.append(Column(output, scores, texts, self._source_axis_of(scores, measure), measure.skipped))
         return columns
 
     def _in_callers_layout(self, scores: Scores, measure: Measure) -> Scores:
-        """A metric of sources got them just before time. Move them back to where the caller has them."""
+        """A metric such as SIR was given the sources as its last leading axis. Move that axis back in its scores."""
         has_source_axis = scores.value.ndim == len(self.shape)
         if measure.axes != 1 or self.source_axis == -2 or not has_source_axis:
             return scores
@@ -147,11 +149,11 @@ class Job:
         return Scores(scores.value.movedim(-1, axis), scores.skipped.movedim(-1, axis))
 
     def _source_axis_of(self, scores: Scores, measure: Measure) -> int | None:
-        """Where the scores have their sources, or None if the metric has pooled them."""
-        pooled_axes = len(self.shape) - scores.value.ndim
-        if pooled_axes == 0:
-            return self.source_axis + 1
-        if pooled_axes == 1 and measure.axes == 2:  # It has pooled each stem's channels, so the stems are last.
+        """Where the scores have their sources, or None if the metric gives one score for all."""
+        reduced_axes = len(self.shape) - scores.value.ndim
+        if reduced_axes == 0:
+            return self.source_axis + 1  # Scores have no time axis.
+        if reduced_axes == 1 and measure.axes == 2:  # It gives one score for a stem's channels, so the stems are last.
             return -1
         return None
 
@@ -159,7 +161,7 @@ class Job:
         return [result.fields for result in self._results.values() if isinstance(result.fields, Pending)]
 
 
-def run(jobs: Sequence[Job]) -> None:
+def run_jobs(jobs: Sequence[Job]) -> None:
     """Call every measure of some jobs. The worker processes get all of their work before this process does its own."""
     try:
         for job in jobs:

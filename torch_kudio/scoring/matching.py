@@ -15,6 +15,7 @@ from ..functional.ratios import si_sdr
 from ..primitives.moments import totals
 from ..primitives.numerics import share_in_decibels
 from ..scores import Scores
+from .aligning import required_rate
 
 
 def match_sources(
@@ -25,11 +26,11 @@ def match_sources(
     *,
     align: bool,
     max_delay: float | None,
-    sample_rate: int,
+    sample_rate: int | None,
 ) -> tuple[Tensor, PairLengths, Tensor]:
     """Match each reference with an estimate by SI-SDR. Gives the reordered estimate, its lengths and the permutation.
 
-    If any source of a mixture holds NaN or inf, even an estimate that is left over, its match is undecided. All its
+    If any source of a clip holds NaN or inf, even an estimate that is left over, its match is undecided. All its
     estimates are then made to fail.
     """
     estimate_shape, reference_shape = leading_shapes(estimate, reference, source_axis)
@@ -44,7 +45,9 @@ def match_sources(
         reference_lengths = _for_each_row(lengths, reference_shape, max(estimate_time, reference_time), estimate.device)
 
     if align:  # SI-SDR cannot recognise a source that is still delayed, so each pair is compared at its best delay.
-        criterion = Criterion(functools.partial(_si_sdr_at_best_delay, sample_rate, max_delay), maximize=True)
+        criterion = Criterion(
+            functools.partial(_si_sdr_at_best_delay, required_rate(sample_rate), max_delay), maximize=True
+        )
         time = max(estimate_time, reference_time)
     else:
         criterion = criterion_of(si_sdr, None, {})
@@ -66,7 +69,8 @@ def match_sources(
     permutation = mixtures.without_channels(match.permutation)
     undecided = mixtures.without_channels(match.failed)
 
-    reordered = reorder(estimate, permutation, source_axis=source_axis)  # This is a copy, so it may be changed.
+    reordered = reorder(estimate, permutation, source_axis=source_axis)
+    # One NaN makes an item fail, so write it into the first sample. That is safe, as `reorder` has made a copy.
     first_samples = reordered[..., :1]
     first_samples.masked_fill_(undecided.reshape((*undecided.shape, *[1] * -source_axis)), math.nan)
     if estimate_lengths is not None:
@@ -89,7 +93,7 @@ def _resized(signal: Tensor, time: int) -> Tensor:
 def _si_sdr_at_best_delay(
     sample_rate: int, max_delay: float | None, estimates: Tensor, reference: Tensor, lengths: Tensor | None
 ) -> Scores:
-    """Of `(mixtures, estimates, time)` against one reference for each mixture, which is repeated to that shape."""
+    """Score `(clips, estimates, time)` against one reference for each clip, which comes repeated to that shape."""
     alignment = find_delay(estimates, reference, sample_rate, max_seconds=max_delay, lengths=lengths)
     explained = alignment.correlation.square()  # The share of an estimate's energy that its reference explains.
     silent = totals(reference[:, 0], reference[:, 0], lengths).rr == 0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -12,13 +12,14 @@ from torch.nn.functional import pad
 from ..catalog.selection import implies_stems
 from ..convention import (
     LEAST_PADDED_TIME,
+    Lengths,
     PairLengths,
     Signal,
     as_signal,
     as_signals,
     as_source_axis,
     as_whole_pair,
-    cut_to_shorter,
+    check_unequal_times,
     is_length_pair,
     moved,
 )
@@ -30,6 +31,7 @@ from .signals import Signals
 
 Clips: TypeAlias = Signal | Sequence[Signal]  # One tensor or array, or a list of clips of any lengths.
 Text: TypeAlias = str | Sequence[Any] | None
+ListLengths: TypeAlias = tuple[Tensor | None, Tensor | None]  # Of the estimate and the reference, if they are lists.
 
 
 def prepare(
@@ -45,15 +47,15 @@ def prepare(
     permute: bool = False,
     source_axis: int | None = None,
     stems: bool = False,
-    mixture_of: Signals | None = None,
+    as_mixture_for: Signals | None = None,
 ) -> Signals:
     """Check an estimate against its reference, match its sources with `permute`, and find its delays with `align`.
 
     The arguments are those of `score`, and `max_delay` limits the delays, in seconds. To prepare the mixture, pass it
-    as `estimate`, and the estimate's own signals as `mixture_of`.
+    as `estimate`, and the estimate's own signals as `as_mixture_for`.
     """
     has_reference = reference is not None
-    is_mixture = mixture_of is not None
+    is_mixture = as_mixture_for is not None
     if not has_reference:
         check_without_reference(measures, has_text=text is not None, align=align, permute=permute, stems=stems)
     stems = implies_stems(measures, stems)
@@ -62,29 +64,28 @@ def prepare(
 
     # Make two tensors with as many axes each. Without a reference, the estimate stands on both sides.
     e, r, list_lengths = _as_tensors(estimate, reference, "mixture" if is_mixture else "estimate")
-    if mixture_of is not None:
+    if as_mixture_for is not None:
         has_sources = permute or stems or any(measure.axes for measure in measures)
-        e = _with_axes_of(e, (*mixture_of.shape, r.shape[-1]), source_axis, has_sources)
+        e = _with_axes_of(e, (*as_mixture_for.shape, r.shape[-1]), source_axis, has_sources)
         if not has_reference:
-            e = r = e.expand(*np.broadcast_shapes(e.shape[:-1], mixture_of.shape), -1)
+            e = r = e.expand(*np.broadcast_shapes(e.shape[:-1], as_mixture_for.shape), -1)
     e, r = as_signals(e, r)
     axis = as_source_axis(source_axis, e.ndim)
 
-    # Settle the lengths. A caller who gives each signal its own knows that they differ, and gets no remark on it.
-    caller_gave_both = False
+    # A caller who gives each signal its own lengths knows that they differ, and gets no remark on it.
+    given_as_pair = is_length_pair(lengths, tuple(map(max, e.shape[:-1], r.shape[:-1])))
+    caller_gave_both = given_as_pair and not is_mixture
     if list_lengths is not None:
         if lengths is not None:
             raise InputError("Clips in a list have their own lengths, so leave lengths out.")
-        estimate_lengths, reference_lengths = list_lengths
-        if is_mixture and estimate_lengths is None and reference_lengths is not None:
-            estimate_lengths = reference_lengths.clamp(max=e.shape[-1])
-        lengths = list_lengths = (estimate_lengths, reference_lengths)
-    elif is_length_pair(lengths, tuple(map(max, e.shape[:-1], r.shape[:-1]))):
-        if is_mixture:  # It is as long as the reference.
-            lengths = lengths[1] if has_reference else lengths[0]
-        else:
-            caller_gave_both = True
-    some_metric_cuts = has_reference and not all(measure.whole for measure in measures)
+        if is_mixture:
+            list_lengths = _of_mixture(list_lengths, e.shape[-1])
+        lengths = list_lengths
+    elif given_as_pair and is_mixture:  # The mixture is as long as the reference or, without one, as the estimate.
+        estimate_lengths, reference_lengths = cast(tuple[Lengths, Lengths], lengths)
+        lengths = reference_lengths if has_reference else estimate_lengths
+
+    some_metric_cuts = has_reference and not all(measure.gets_uncut_signals for measure in measures)
     if some_metric_cuts and not caller_gave_both:
         _check_durations(e, r, list_lengths, align)
 
@@ -96,7 +97,7 @@ def prepare(
                 "Pass source_axis=-3 for (..., sources, channels, time), or -2 to keep this."
             )
         e, lengths, permutation = match_sources(
-            e, r, lengths, axis, align=align, max_delay=max_delay, sample_rate=sample_rate or 1
+            e, r, lengths, axis, align=align, max_delay=max_delay, sample_rate=sample_rate
         )
 
     pair = as_whole_pair(e, r, lengths)
@@ -104,7 +105,7 @@ def prepare(
 
     delays = None
     if align:
-        delays = find_delays(pair, axis, sample_rate or 1, max_delay)
+        delays = find_delays(pair, axis, sample_rate, max_delay)
         if not caller_gave_both:
             uneven = lengths_differ(pair, delays).flatten().nonzero().flatten().tolist()
             if uneven:
@@ -117,8 +118,8 @@ def check_without_reference(
     measures: Sequence[Measure], *, has_text: bool, align: bool, permute: bool, stems: bool
 ) -> None:
     """Refuse the metrics and options that need a reference, for a call that has none."""
-    missing = ("reference",) if has_text else ("reference", "text")
-    refused = [measure for measure in measures if measure.against in missing]
+    unavailable = ("reference",) if has_text else ("reference", "text")
+    refused = [measure for measure in measures if measure.against in unavailable]
     if refused:
         names = ", ".join(measure.name for measure in refused)
         a_text_would_do = all(measure.against == "text" for measure in refused)
@@ -142,9 +143,7 @@ def stacked(clips: Clips, name: str) -> tuple[Tensor, Tensor | None]:
     return padded, torch.tensor(lengths, device="cpu")
 
 
-def _as_tensors(
-    estimate: Clips, reference: Clips | None, name: str
-) -> tuple[Tensor, Tensor, tuple[Tensor | None, Tensor | None] | None]:
+def _as_tensors(estimate: Clips, reference: Clips | None, name: str) -> tuple[Tensor, Tensor, ListLengths | None]:
     """Both signals as tensors on one device and, if either came as a list, the lengths of each one's clips."""
     e, estimate_lengths = stacked(estimate, name)
     r, reference_lengths = (e, estimate_lengths) if reference is None else stacked(reference, "reference")
@@ -161,6 +160,14 @@ def _as_tensors(
     return e, r, (estimate_lengths, reference_lengths)
 
 
+def _of_mixture(list_lengths: ListLengths, mixture_time: int) -> ListLengths:
+    """A mixture that comes as one padded tensor, beside a list of references, has the references' lengths."""
+    mixture_lengths, reference_lengths = list_lengths
+    if mixture_lengths is None and reference_lengths is not None:
+        return reference_lengths.clamp(max=mixture_time), reference_lengths
+    return list_lengths
+
+
 def _with_axes_of(mixture: Tensor, shape: tuple[int, ...], source_axis: int | None, has_sources: bool) -> Tensor:
     """The mixture with the axes of a reference of this shape. If that has sources, the mixture may lack their axis."""
 
@@ -171,9 +178,9 @@ def _with_axes_of(mixture: Tensor, shape: tuple[int, ...], source_axis: int | No
     given = tuple(mixture.shape)
     lacks_one_axis = 0 < mixture.ndim == len(shape) - 1
     if has_sources and lacks_one_axis:
-        # Without source_axis, (batch, 2, time) might be a stereo mixture of (batch, stems, 2, time). That is refused.
+        # Without source_axis, (batch, 2, time) might be a stereo mixture of (batch, stems, 2, time).
         ambiguous = source_axis is None and len(shape) > 3 and given[-2] > 1 and fits(mixture.unsqueeze(-3))
-        if not ambiguous:
+        if not ambiguous:  # Otherwise it keeps its shape, which the next check refuses.
             mixture = mixture.unsqueeze(source_axis or -2)
     if not fits(mixture):
         raise InputError(
@@ -183,9 +190,7 @@ def _with_axes_of(mixture: Tensor, shape: tuple[int, ...], source_axis: int | No
     return mixture
 
 
-def _check_durations(
-    estimate: Tensor, reference: Tensor, list_lengths: tuple[Tensor | None, Tensor | None] | None, align: bool
-) -> None:
+def _check_durations(estimate: Tensor, reference: Tensor, list_lengths: ListLengths | None, align: bool) -> None:
     """Apply the convention's rule for signals of unequal length: a warning, or an error if one is under half as long.
 
     With `align` only an estimate that is far too short counts, as the reference may be found inside a long recording.
@@ -197,14 +202,15 @@ def _check_durations(
         reference_times = [reference_time] * len(estimate) if reference_lengths is None else reference_lengths.tolist()
 
         def scored_share(times: tuple[int, int]) -> float:
-            whole = times[1] if align else max(times)
-            return (min(times) + 1) / (whole + 1)
+            estimate_samples, reference_samples = times
+            expected = reference_samples if align else max(estimate_samples, reference_samples)
+            return (min(estimate_samples, reference_samples) + 1) / (expected + 1)  # The 1 allows for empty clips.
 
         estimate_time, reference_time = min(zip(estimate_times, reference_times, strict=True), key=scored_share)
 
     if estimate_time == reference_time or (align and 2 * estimate_time >= reference_time):
         return
-    cut_to_shorter(estimate[..., :estimate_time], reference[..., :reference_time])  # For its warning or its error.
+    check_unequal_times(estimate[..., :estimate_time], reference[..., :reference_time])
 
 
 def _text_of_each_row(text: Text, shape: tuple[int, ...]) -> list[str] | None:

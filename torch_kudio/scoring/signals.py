@@ -1,7 +1,7 @@
 """An estimate and its reference as `prepare` leaves them, and the view of them that each metric gets."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class Signals:
     text: list[str] | None = None
     permutation: Tensor | None = None
     delays: Delays | None = None
-    clips: list[int] = field(default_factory=list)
+    clips: list[int] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,13 +55,23 @@ class Signals:
         return self.pair.shape
 
     def view_for(self, measure: Measure) -> View:
-        """The signals as a metric needs them. Each view is made on first use, and then kept."""
+        """The signals as a metric needs them. Each view is made on first use, and then kept.
+
+        The views differ only if the signals differ in length, or with `align`:
+
+            view             cut to one length   delay taken out   for
+            overlapping      yes                 yes               most metrics
+            in_step          yes                 yes               metrics of several sources, such as SIR
+            shifted_uncut    no                  yes               PESQ
+            as_given         no                  no                WER and CER
+            estimate_alone   no                  no                metrics without a reference
+        """
         if measure.against is None:
             return self.estimate_alone
         if measure.against == "text":
-            return self.unshifted
-        if measure.whole and measure.built_in:
-            return self.whole
+            return self.as_given
+        if measure.gets_uncut_signals:
+            return self.shifted_uncut
         if measure.axes == 1:
             return _with_sources_before_time(self.in_step, self.source_axis)
         if measure.axes == 2:
@@ -70,7 +80,7 @@ class Signals:
 
     @cached_property
     def overlapping(self) -> View:
-        """The samples that the two signals share, without the delay. Most metrics get this view."""
+        """The samples that the two signals share, without the delay."""
         if self.delays is None:
             return _view_of_batch(_cut_to_common_length(self.pair))
         if self.stems:  # As in museval, a stem is scored against its whole reference.
@@ -79,26 +89,26 @@ class Signals:
 
     @cached_property
     def in_step(self) -> View:
-        """The same, but with a mixture's references all cut alike. This is for metrics of several sources."""
+        """The same, but the references of one clip's sources are all cut alike, and so stay in step."""
         if self.delays is None or self.stems:
             return self.overlapping
         return _view_of_batch(aligning.shifted_in_step(self.pair, self.delays, self.source_axis))
 
     @cached_property
-    def whole(self) -> View:
-        """The estimate without its delay, and all of the reference. This is for PESQ, which counts what is missing."""
+    def shifted_uncut(self) -> View:
+        """The estimate without its delay, and all of the reference. So what the estimate lacks counts against it."""
         if self.delays is None:
-            return self.unshifted
+            return self.as_given
         return _view_of_pair(aligning.shifted_against_whole(self.pair, self.delays))
 
     @cached_property
-    def unshifted(self) -> View:
-        """Both signals uncut and with any delay left in. This is for WER and CER."""
+    def as_given(self) -> View:
+        """Both signals uncut and with any delay left in."""
         return _view_of_pair(self.pair)
 
     @cached_property
     def estimate_alone(self) -> View:
-        """The estimate uncut and unshifted, on both sides. This is for metrics that need no reference."""
+        """The estimate uncut and unshifted, on both sides."""
         estimate, lengths = self.pair.estimate, self.pair.estimate_lengths
         if lengths is not None:
             lengths = lengths_or_full(estimate, lengths)

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from ...convention import LEAST_PADDED_TIME, moved
-from ..corpus.items import Corpus
+from ..corpus.recordings import Corpus
 from . import decoding
-from .clips import Clip, ItemToScore
+from .clips import Clip, RecordingToScore
 from .decoding import BadFile, Header
 
 # The samples in a batch of estimates, padding included: two minutes at 16 kHz on a CPU, a quarter of an hour on a GPU.
 CPU_BUDGET = 2**21
 GPU_BUDGET = 2**24
-_MOST_TRACKS = 2048  # Very short clips cost more than their samples. A track is one channel of one source.
+_MOST_WAVEFORMS = 2048  # Very short clips cost more than their samples. A waveform is one channel of one source.
 _BATCHES_IN_A_SMALL_CORPUS = 4
 
 
@@ -30,35 +30,37 @@ class PaddedBatch(NamedTuple):
     reference_lengths: Tensor | None = None
 
 
-def plan(items: Sequence[ItemToScore], budget: int) -> Iterator[list[ItemToScore]]:
-    """Chunks of items to decode together, each about one batch, as far as the references' headers tell.
+def plan(recordings: Sequence[RecordingToScore], budget: int) -> Iterator[list[RecordingToScore]]:
+    """Chunks of recordings to decode together, each about one batch, as far as the references' headers tell.
 
-    The longest come first, so that a lack of memory shows at once and later batches fit in what earlier ones freed.
+    A chunk is planned before decoding. `first_batch` then forms the real batches from its decoded clips, whose
+    estimates may turn out longer or in other layouts. Within a sample rate the longest come first, so that a lack of
+    memory shows at once and later batches fit in what earlier ones freed.
     """
-    with_headers = [(_header(wanted), wanted) for wanted in items]
-    with_headers.sort(key=lambda entry: entry[0], reverse=True)
+    with_headers = [(_header(wanted), wanted) for wanted in recordings]
+    with_headers.sort(key=lambda entry: (entry[0].rate, entry[0].frames, entry[0].channels), reverse=True)
 
-    chunk: list[ItemToScore] = []
-    chunk_tracks = 0
-    longest = Header(0, 0, 0)  # That of the chunk's first item.
+    chunk: list[RecordingToScore] = []
+    chunk_waveforms = 0
+    longest = Header(0, 0, 0)  # That of the chunk's first recording.
     for header, wanted in with_headers:
-        tracks_per_system = _tracks(header, wanted)
-        if tracks_per_system * len(wanted.systems) * header.frames <= budget:
+        waveforms_per_system = _waveforms(header, wanted)
+        if waveforms_per_system * len(wanted.systems) * header.frames <= budget:
             parts = [wanted]
         else:
-            parts = [ItemToScore(wanted.item, [system]) for system in wanted.systems]
+            parts = [RecordingToScore(wanted.recording, [system]) for system in wanted.systems]
 
         for part in parts:
-            tracks = tracks_per_system * len(part.systems)
-            fits = header.rate == longest.rate and _fits(chunk_tracks + tracks, longest.frames, budget)
+            waveforms = waveforms_per_system * len(part.systems)
+            fits = header.rate == longest.rate and _fits(chunk_waveforms + waveforms, longest.frames, budget)
             if chunk and not fits:
                 yield chunk
                 chunk = []
             if not chunk:
-                chunk_tracks = 0
+                chunk_waveforms = 0
                 longest = header
             chunk.append(part)
-            chunk_tracks += tracks
+            chunk_waveforms += waveforms
     if chunk:
         yield chunk
 
@@ -66,10 +68,10 @@ def plan(items: Sequence[ItemToScore], budget: int) -> Iterator[list[ItemToScore
 def is_small(corpus: Corpus) -> bool:
     """Whether a corpus is scored in less time than the kernels take to load, as far as the references tell."""
     samples = 0
-    for item in corpus.items:
-        wanted = ItemToScore(item, list(corpus.systems))
+    for recording in corpus.recordings:
+        wanted = RecordingToScore(recording, list(corpus.systems))
         header = _header(wanted)
-        samples += _tracks(header, wanted) * len(wanted.systems) * header.frames
+        samples += _waveforms(header, wanted) * len(wanted.systems) * header.frames
         if samples > _BATCHES_IN_A_SMALL_CORPUS * CPU_BUDGET:
             return False
     return True
@@ -77,11 +79,11 @@ def is_small(corpus: Corpus) -> bool:
 
 def first_batch(clips: list[Clip], budget: int) -> list[Clip]:
     """As many of the first clips as share a layout and fit the budget, and at least one."""
-    tracks = time = 0
+    waveforms = time = 0
     for count, clip in enumerate(clips):
-        tracks += clip.tracks
+        waveforms += clip.waveforms
         time = max(time, clip.time)
-        if count > 0 and (clip.layout != clips[0].layout or not _fits(tracks, time, budget)):
+        if count > 0 and (clip.layout != clips[0].layout or not _fits(waveforms, time, budget)):
             return clips[:count]
     return clips
 
@@ -125,19 +127,19 @@ def _padded(clips: Sequence[list[np.ndarray]], pinned: bool) -> tuple[Tensor, Te
     return signal, lengths
 
 
-def _fits(tracks: int, time: int, budget: int) -> bool:
-    return tracks * time <= budget and tracks <= _MOST_TRACKS
+def _fits(waveforms: int, time: int, budget: int) -> bool:
+    return waveforms * time <= budget and waveforms <= _MOST_WAVEFORMS
 
 
-def _tracks(header: Header, wanted: ItemToScore) -> int:
-    """How many tracks one system has for an item."""
-    return header.channels * max(len(wanted.item.reference), 1)
+def _waveforms(header: Header, wanted: RecordingToScore) -> int:
+    """How many waveforms one system has for a recording."""
+    return header.channels * max(len(wanted.recording.reference), 1)
 
 
-def _header(wanted: ItemToScore) -> Header:
-    """The header of an item's first file that has one. A bad file gets its reason later, when it is decoded."""
-    item = wanted.item
-    for path in item.reference or [item.estimates[system][0] for system in wanted.systems]:
+def _header(wanted: RecordingToScore) -> Header:
+    """The header of a recording's first file that has one. A bad file gets its reason later, when it is decoded."""
+    recording = wanted.recording
+    for path in recording.reference or [recording.estimates[system][0] for system in wanted.systems]:
         with suppress(BadFile):
             return decoding.read_header(path)
     return Header(0, 0, 1)

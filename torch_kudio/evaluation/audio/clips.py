@@ -1,4 +1,4 @@
-"""Decoding an item into clips: its references and one system's estimates, at one rate and with equal channels.
+"""Decoding a recording into clips: its references and one system's estimates, at one rate and with equal channels.
 
 A file that is missing or does not fit its reference fails its rows here, and never reaches a metric.
 """
@@ -14,27 +14,27 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..corpus.items import Corpus, Item, Paths
 from ..corpus.listing import Held
-from ..corpus.stems import Problem, problems
+from ..corpus.recordings import Corpus, Paths, Recording
+from ..corpus.stems import StemGroup, stem_groups
 from ..rows import PATH_SEPARATOR, Row
 from ..settings import Settings
 from . import decoding
 from .decoding import Audio, BadFile
 
-Decoded: TypeAlias = Audio | str  # A file's audio, or the reason why it has none.
+Decoded: TypeAlias = Audio | BadFile  # A file's audio, or the error that reading it gave.
 
 
-class ItemToScore(NamedTuple):
-    """An item, and the systems that have yet to be scored on it."""
+class RecordingToScore(NamedTuple):
+    """A recording, and the systems that have yet to be scored on it."""
 
-    item: Item
+    recording: Recording
     systems: Sequence[str]
 
 
 @dataclass
 class Clip:
-    """One system's audio for one item, and the rows that its scores go into. A clip that has failed has no audio."""
+    """One system's audio for one recording, and the rows for its scores. A clip that has failed has no audio."""
 
     rows: dict[int | None, Row]  # By the index of the source that each is about. None stands for all sources.
     estimates: list[np.ndarray] = field(default_factory=list)  # `(channels, time)` for each source.
@@ -50,7 +50,7 @@ class Clip:
         return self.sample_rate, len(self.estimates), len(self.references), channels, self.text is None
 
     @property
-    def tracks(self) -> int:
+    def waveforms(self) -> int:
         """How many channels all estimated sources have together."""
         return len(self.estimates) * len(self.estimates[0])
 
@@ -65,31 +65,31 @@ class Clip:
 
 
 class ClipLoader:
-    """Decodes the items of a corpus."""
+    """Decodes the recordings of a corpus."""
 
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         self.corpus = corpus
         self.settings = settings
-        # A long item is loaded for one system after another, so the last references are kept.
+        # A long recording is loaded for one system after another, so the last references are kept.
         self._references = functools.lru_cache(maxsize=1)(self._read_references)
 
-    def load(self, wanted: ItemToScore) -> list[Clip]:
+    def load(self, wanted: RecordingToScore) -> list[Clip]:
         """A clip for each system. With stems, a system may have several."""
-        item = wanted.item
-        references = self._references(item.id, item.reference)
+        recording = wanted.recording
+        references = self._references(recording.id, recording.reference)
         clips = []
         for system in wanted.systems:
             if self.settings.stems:
-                clips += self._clips_of_stems(item, system, references)
+                clips += self._clips_of_stems(recording, system, references)
             else:
-                clips.append(self._clip(item, system, references))
+                clips.append(self._clip(recording, system, references))
         return clips
 
-    def load_ahead(self, chunks: Iterable[list[ItemToScore]], threads: int) -> Generator[list[Clip], None, None]:
+    def load_ahead(self, chunks: Iterable[list[RecordingToScore]], threads: int) -> Generator[list[Clip], None, None]:
         """The clips of each chunk in turn, while threads decode the next chunk. libsndfile works outside the GIL."""
 
-        def load_all(items: list[ItemToScore]) -> list[Clip]:
-            return [clip for wanted in items for clip in self.load(wanted)]
+        def load_all(recordings: list[RecordingToScore]) -> list[Clip]:
+            return [clip for wanted in recordings for clip in self.load(wanted)]
 
         def clips_of(futures: list[Future[list[Clip]]]) -> list[Clip]:
             return [clip for future in futures for clip in future.result()]
@@ -108,9 +108,9 @@ class ClipLoader:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _read_references(self, item_id: str, paths: Paths) -> list[Decoded]:
-        """`item_id` is only for the cache: arrays of different items may have equal names."""
-        return [f"reference {file}" if isinstance(file, str) else file for file in self._read(paths)]
+    def _read_references(self, recording_id: str, paths: Paths) -> list[Decoded]:
+        """`recording_id` is only for the cache: arrays of different recordings may have equal names."""
+        return [BadFile(f"reference {file}") if isinstance(file, BadFile) else file for file in self._read(paths)]
 
     def _read(self, paths: Paths) -> list[Decoded]:
         """A mixture stands for every source, so a path may repeat. It is read once."""
@@ -127,20 +127,20 @@ class ClipLoader:
         try:
             audio = decoding.read(path)
         except BadFile as error:
-            return str(error)
+            return BadFile(str(error))  # A new one, without the traceback that holds the decoder's buffers.
         if self.settings.mono:
             return audio._replace(samples=decoding.as_float(audio.samples).mean(0, keepdims=True))
         return audio
 
-    def _clip(self, item: Item, system: str, decoded_references: list[Decoded]) -> Clip:
+    def _clip(self, recording: Recording, system: str, decoded_references: list[Decoded]) -> Clip:
         """A clip with its audio, or with the first fault of its files in all of its rows."""
-        paths = item.estimates[system]
-        clip = Clip({}, text=item.text, estimate_paths=paths)
+        paths = recording.estimates[system]
+        clip = Clip({}, text=recording.text, estimate_paths=paths)
         for index, source in enumerate(self.settings.sources_of(self.corpus, system)):
             if source is None:
-                clip.rows[None] = _new_row(system, item, None, paths, item.reference)
+                clip.rows[None] = _new_row(system, recording, None, paths, recording.reference)
             else:
-                clip.rows[index] = _new_row(system, item, source, paths, item.reference[index : index + 1])
+                clip.rows[index] = _new_row(system, recording, source, paths, recording.reference[index : index + 1])
         rows = list(clip.rows.values())
 
         try:
@@ -160,21 +160,21 @@ class ClipLoader:
             clip.fail(str(error))
         return clip
 
-    def _clips_of_stems(self, item: Item, system: str, decoded_references: list[Decoded]) -> list[Clip]:
+    def _clips_of_stems(self, recording: Recording, system: str, decoded_references: list[Decoded]) -> list[Clip]:
         """A clip for each group of stems that are measured together, and one for each stem that has failed."""
-        reference_paths = dict(zip(self.corpus.sources, item.reference, strict=True))
+        reference_paths = dict(zip(self.corpus.sources, recording.reference, strict=True))
         references = dict(zip(self.corpus.sources, decoded_references, strict=True))
-        estimate_paths = dict(zip(self.corpus.stems[system], item.estimates[system], strict=True))
-        estimates = dict(zip(estimate_paths, self._read(item.estimates[system]), strict=True))
+        estimate_paths = dict(zip(self.corpus.stems_by_system[system], recording.estimates[system], strict=True))
+        estimates = dict(zip(estimate_paths, self._read(recording.estimates[system]), strict=True))
 
         clips = []
-        for problem in problems(self.corpus.sources, list(estimate_paths)):
+        for group in stem_groups(self.corpus.sources, list(estimate_paths)):
             rows = {}
-            for stem in problem.scored:
-                summed_paths = tuple(reference_paths[part] for part in problem.stems[stem])
-                rows[stem] = _new_row(system, item, stem, (estimate_paths[stem],), summed_paths)
+            for stem in group.scored:
+                summed_paths = tuple(reference_paths[part] for part in group.stems[stem])
+                rows[stem] = _new_row(system, recording, stem, (estimate_paths[stem],), summed_paths)
             try:
-                clip = self._clip_of_problem(problem, rows, references, estimates)
+                clip = self._clip_of_group(group, rows, references, estimates)
                 if clip.rows:
                     clips.append(clip)
             except BadFile as error:
@@ -183,17 +183,19 @@ class ClipLoader:
             clips += [Clip({None: row}) for row in rows.values() if row.status == "failed"]
         return clips
 
-    def _clip_of_problem(
-        self, problem: Problem, rows: dict[str, Row], references: dict[str, Decoded], estimates: dict[str, Decoded]
+    def _clip_of_group(
+        self, group: StemGroup, rows: dict[str, Row], references: dict[str, Decoded], estimates: dict[str, Decoded]
     ) -> Clip:
         """A bad stem costs only its own row. Among the others it stands as silence, which takes no frames from them."""
         readable: list[Decoded] = [file for file in references.values() if isinstance(file, Audio)]
-        usable = _checked(readable or list(references.values()))  # If no file is readable, this raises the first fault.
+        if not readable:
+            raise BadFile(str(next(iter(references.values()))))
+        usable = _checked(readable)
         time = max(audio.samples.shape[-1] for audio in usable)
         silence = np.zeros((1, time), np.int16)
 
         clip = Clip({}, sample_rate=usable[0].rate)
-        for index, (stem, parts) in enumerate(problem.stems.items()):
+        for index, (stem, parts) in enumerate(group.stems.items()):
             stem_rows = [rows[stem]] if stem in rows else []  # A stem without a row is there only to interfere.
             estimate = reference = silence
             try:
@@ -231,16 +233,18 @@ def joined_paths(paths: Paths) -> str | None:
     return PATH_SEPARATOR.join(dict.fromkeys(on_disk)) or None
 
 
-def _new_row(system: str, item: Item, source: str | None, estimates: Paths, references: Paths) -> Row:
-    return Row(system, item.id, source, estimate_path=joined_paths(estimates), reference_path=joined_paths(references))
+def _new_row(system: str, recording: Recording, source: str | None, estimates: Paths, references: Paths) -> Row:
+    return Row(
+        system, recording.id, source, estimate_path=joined_paths(estimates), reference_path=joined_paths(references)
+    )
 
 
 def _checked(files: Sequence[Decoded]) -> list[Audio]:
     """The audio of the sources of one signal. They must all have been read, and agree in rate and channels."""
     sources = []
     for file in files:
-        if isinstance(file, str):
-            raise BadFile(file)
+        if isinstance(file, BadFile):
+            raise BadFile(str(file))
         sources.append(file)
     if len({(source.rate, len(source.samples)) for source in sources}) > 1:
         raise BadFile("mismatched: the sources differ in sample rate or channels")

@@ -1,4 +1,4 @@
-"""Finds each system's estimates for the items of a corpus: in a manifest's column, by name or by position."""
+"""Finds each system's estimates for the recordings of a corpus: in a manifest's column, by name or by position."""
 
 import os
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ...errors import InputError
 from ..text import listed
-from .items import Corpus
 from .listing import Files, FilesKind, Held, Listing, NamedFile, kind_of, list_files, list_sources, names_of
 from .manifest import Manifest
 from .names import Key, index_by_key, origin
+from .recordings import Corpus
 
 _ORDERED_KINDS = ("file", "list", "arrays")  # The user chose their order, so they can be paired by position.
 _KINDS_WITH_IDS = ("manifest", "scp", "mapping")  # Their ids may differ from the names of their files.
@@ -18,13 +18,13 @@ _KINDS_WITH_IDS = ("manifest", "scp", "mapping")  # Their ids may differ from th
 class _SourceEstimates(NamedTuple):
     """One system's estimates of one source. In a run without sources, these are all of its estimates."""
 
-    paths: list[str]  # One for each item. It is empty where the system has no file for the item.
-    unmatched: list[str]  # The names of the files that belong to no item.
+    paths: list[str]  # One for each recording. It is empty where the system has no file for the recording.
+    unmatched: list[str]  # The names of the files that belong to no recording.
 
 
 @dataclass
 class EstimateFinder:
-    """Adds systems to a corpus that already has its items and, if they are to be permuted, its sources."""
+    """Adds systems to a corpus that already has its recordings and, if they are to be permuted, its sources."""
 
     corpus: Corpus
     reference: Files | None
@@ -33,10 +33,10 @@ class EstimateFinder:
     sample_rate: int | None
 
     def add_system(self, system: str, files: Files) -> None:
-        """Give each item this system's estimates, and record the system's files that belong to no item."""
+        """Give each recording this system's estimates, and record the system's files that belong to no recording."""
         sources = self._find(system, files)
-        for position, item in enumerate(self.corpus.items):
-            item.estimates[system] = tuple([source.paths[position] for source in sources])
+        for position, recording in enumerate(self.corpus.recordings):
+            recording.estimates[system] = tuple([source.paths[position] for source in sources])
         unmatched = []
         for source in sources:
             unmatched += source.unmatched
@@ -47,7 +47,7 @@ class EstimateFinder:
         """A system's estimates of each source."""
         if self.manifest:
             column = self.manifest.column_for(files)
-            if column is not None:  # A column has one file for each item, which stands for all of its sources.
+            if column is not None:  # A column has one file for each recording, which stands for all of its sources.
                 estimates = _SourceEstimates(self.manifest.paths(column), unmatched=[])
                 source_count = max(len(self.corpus.sources), 1)
                 return [estimates] * source_count
@@ -77,7 +77,7 @@ class EstimateFinder:
         return listings
 
     def _pair_listing(self, listing: Listing, kind: FilesKind, where: str) -> _SourceEstimates:
-        """Pair files with the items by name if any name matches, or else by position.
+        """Pair files with the recordings by name if any name matches, or else by position.
 
         `kind` is the form in which the system was given, and `where` is what messages call it.
         """
@@ -85,13 +85,13 @@ class EstimateFinder:
             raise InputError(f"There are no audio files in {where}.")
         reference_kind = kind if self.reference is None else kind_of(self.reference)
         estimate_keys = {self.key(file.name) for file in listing}
-        item_names = self._item_names(estimate_keys, kind, reference_kind, where)
+        recording_names = self._recording_names(estimate_keys, kind, reference_kind, where)
 
         has_names = "arrays" not in (kind, reference_kind)
-        if has_names and any(self.key(name) in estimate_keys for name in item_names):
-            return self._pair_by_name(listing, item_names)
+        if has_names and any(self.key(name) in estimate_keys for name in recording_names):
+            return self._pair_by_name(listing, recording_names)
         is_ordered = kind in _ORDERED_KINDS and reference_kind in _ORDERED_KINDS
-        if is_ordered and len(listing) == len(self.corpus.items):
+        if is_ordered and len(listing) == len(self.corpus.recordings):
             return _SourceEstimates([file.path for file in listing], unmatched=[])
 
         if not has_names:
@@ -101,31 +101,35 @@ class EstimateFinder:
             )
         raise InputError(
             f"No name in {where} ({listed([file.name for file in listing])}) matches a reference "
-            f"({listed(item_names)}). If the names differ by a prefix or suffix, use --strip or --match."
+            f"({listed(recording_names)}). If the names differ by a prefix or suffix, use --strip or --match."
         )
 
-    def _pair_by_name(self, listing: Listing, item_names: list[str]) -> _SourceEstimates:
-        """Give each item the file whose key equals its own. A key that repeats on either side is refused."""
+    def _pair_by_name(self, listing: Listing, recording_names: list[str]) -> _SourceEstimates:
+        """Give each recording the file whose key equals its own. A key that repeats on either side is refused."""
         references = []
-        for name, item in zip(item_names, self.corpus.items, strict=True):
-            references.append(NamedFile(name, item.reference[0] if item.reference else name))
-        item_keys = index_by_key(references, self.key).keys()
+        for name, recording in zip(recording_names, self.corpus.recordings, strict=True):
+            references.append(NamedFile(name, recording.reference[0] if recording.reference else name))
+        recording_keys = index_by_key(references, self.key).keys()
         estimates = index_by_key(listing, self.key)
-        paths = [estimates[item_key].path if item_key in estimates else "" for item_key in item_keys]
-        unmatched = [file.name for file_key, file in estimates.items() if file_key not in item_keys]
+        paths = [
+            estimates[recording_key].path if recording_key in estimates else "" for recording_key in recording_keys
+        ]
+        unmatched = [file.name for file_key, file in estimates.items() if file_key not in recording_keys]
         return _SourceEstimates(paths, unmatched)
 
-    def _item_names(self, estimate_keys: set[str], kind: FilesKind, reference_kind: FilesKind, where: str) -> list[str]:
-        """The names under which a system has the items: their ids, or the names of their reference files.
+    def _recording_names(
+        self, estimate_keys: set[str], kind: FilesKind, reference_kind: FilesKind, where: str
+    ) -> list[str]:
+        """The names under which a system has the recordings: their ids, or the names of their reference files.
 
         The two can differ if the references come with ids. The names that find more of the system's files are then
-        taken, provided that the other names do not pair any item differently.
+        taken, provided that the other names do not pair any recording differently.
         """
-        items = self.corpus.items
-        ids = [item.id for item in items]
+        recordings = self.corpus.recordings
+        ids = [recording.id for recording in recordings]
         if self.reference is None or reference_kind not in _KINDS_WITH_IDS:
             return ids
-        reference_paths = [item.reference[0] for item in items]
+        reference_paths = [recording.reference[0] for recording in recordings]
         if any(isinstance(path, Held) for path in reference_paths):  # An array has no file name.
             return ids
 
@@ -138,7 +142,7 @@ class EstimateFinder:
             return ids
         if _includes(found_by_file_name, found_by_id):
             return file_names
-        conflict = next(index for index in range(len(items)) if found_by_id[index] != found_by_file_name[index])
+        conflict = next(index for index in range(len(recordings)) if found_by_id[index] != found_by_file_name[index])
         raise InputError(
             f"It is ambiguous how to pair {where}: its files go by the ids and by the references' names, which "
             f"disagree (the id {ids[conflict]!r} has the reference {file_names[conflict]!r}). List its files in a "
@@ -152,5 +156,5 @@ class EstimateFinder:
 
 
 def _includes(found: list[str | None], other_found: list[str | None]) -> bool:
-    """Whether one look-up finds every estimate that the other does, and for the same item."""
+    """Whether one look-up finds every estimate that the other does, and for the same recording."""
     return all(other is None or other == key for key, other in zip(found, other_found, strict=True))

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from ...errors import InputError
 from . import references
 from .estimates import EstimateFinder
-from .items import Corpus
 from .listing import Files, kind_of
 from .manifest import Manifest, read_manifest
 from .names import Key, name_key, origin
+from .recordings import Corpus
 from .stems import hint_at_stems
 from .systems import name_systems
 from .texts import Texts, add_texts
@@ -20,7 +20,7 @@ def pair(
     systems: Mapping[str, Files] | Files | None,
     *,
     baseline: Files | None = None,
-    baseline_label: str | None = None,
+    baseline_alias: str | None = None,
     match: str | None = None,
     strip: str | Sequence[str] = (),
     permute: bool = False,
@@ -32,7 +32,7 @@ def pair(
     """Pair files by name, without opening any audio. The arguments are those of `evaluate`, and two more.
 
     Args:
-        baseline_label: A name for the baseline, in place of the one that its path or its system gives it.
+        baseline_alias: A name for the baseline, in place of the one that its path or its system gives it.
         manifest_path: A manifest for a run without references. If it has a column of references, that is not used.
     """
     if permute and stems:
@@ -50,9 +50,9 @@ def pair(
         systems = None
     manifest = read_manifest(manifest_path, references=reference is not None) if manifest_path else None
 
-    baseline_name, files_by_system = name_systems(systems, reference, manifest, baseline, baseline_label)
+    baseline_name, files_by_system = name_systems(systems, reference, manifest, baseline, baseline_alias)
     corpus = Corpus(
-        items=[],
+        recordings=[],
         baseline=baseline_name,
         reference=origin(reference),
         naming={"match": match, "strip": strip},
@@ -76,25 +76,25 @@ def _pair_files(
     sample_rate: int | None,
     permute: bool,
 ) -> None:
-    """Fill a corpus in which an item is one file or, with `permute`, one file for each source."""
+    """Fill a corpus in which a recording is one file or, with `permute`, one file for each source."""
     if manifest:
-        corpus.items = references.manifest_items(
+        corpus.recordings = references.manifest_recordings(
             manifest, systems, has_reference=reference is not None, permute=permute
         )
     elif reference is None:
-        corpus.items = references.items_without_reference(systems, key, sample_rate)
+        corpus.recordings = references.recordings_without_reference(systems, key, sample_rate)
     elif permute:
-        corpus.items = references.items_with_sources(reference, key, sample_rate)
+        corpus.recordings = references.recordings_with_sources(reference, key, sample_rate)
     else:
-        corpus.items = references.single_file_items(reference, sample_rate)
+        corpus.recordings = references.single_file_recordings(reference, sample_rate)
 
     if reference is not None:
-        references.require_some_file(corpus.items, reference)
+        references.require_some_file(corpus.recordings, reference)
         if permute:
-            source_count = len(corpus.items[0].reference)
+            source_count = len(corpus.recordings[0].reference)
             corpus.sources = tuple(f"s{number}" for number in range(1, source_count + 1))
         else:
-            hint_at_stems([item.id for item in corpus.items])
+            hint_at_stems([recording.id for recording in corpus.recordings])
 
     finder = EstimateFinder(corpus, reference, manifest, key, sample_rate)
     for system, files in systems.items():

@@ -1,17 +1,17 @@
-"""Makes the items of a corpus, with their ids and their references. `estimates` then adds the systems' files."""
+"""Makes the recordings of a corpus, with their ids and their references. `estimates` then adds the systems' files."""
 
 import os
 
 from ...errors import InputError
 from ..text import natural
-from .items import Item
 from .listing import Files, Held, kind_of, list_files, list_sources
 from .manifest import Manifest
 from .names import Key, index_by_key, origin
+from .recordings import Recording
 
 
-def single_file_items(reference: Files, sample_rate: int | None) -> list[Item]:
-    """An item for each reference file.
+def single_file_recordings(reference: Files, sample_rate: int | None) -> list[Recording]:
+    """A recording for each reference file.
 
     A Python list may repeat a reference, to pair it with several estimates. The ids then end in their positions.
     """
@@ -21,11 +21,11 @@ def single_file_items(reference: Files, sample_rate: int | None) -> list[Item]:
         index_by_key(listing, key=str)  # This refuses a name that repeats.
     elif len(set(ids)) < len(ids):
         ids = [f"{name}#{position}" for position, name in enumerate(ids, 1)]
-    return [Item(item_id, (file.path,)) for item_id, file in zip(ids, listing, strict=True)]
+    return [Recording(recording_id, (file.path,)) for recording_id, file in zip(ids, listing, strict=True)]
 
 
-def items_with_sources(reference: Files, key: Key, sample_rate: int | None) -> list[Item]:
-    """An item for each name that any source has. Where a source lacks that name, its path is empty."""
+def recordings_with_sources(reference: Files, key: Key, sample_rate: int | None) -> list[Recording]:
+    """A recording for each name that any source has. Where a source lacks that name, its path is empty."""
     sources = [index_by_key(listing, key) for listing in list_sources(reference, sample_rate)]
     if not sources:
         where = origin(reference) or "the reference"
@@ -34,28 +34,30 @@ def items_with_sources(reference: Files, key: Key, sample_rate: int | None) -> l
     for source in sources:
         for file_key, file in source.items():
             ids[file_key] = file.name
-    items = []
-    for file_key, item_id in ids.items():
+    recordings = []
+    for file_key, recording_id in ids.items():
         paths = tuple(source[file_key].path if file_key in source else "" for source in sources)
-        items.append(Item(item_id, paths))
-    return items
+        recordings.append(Recording(recording_id, paths))
+    return recordings
 
 
-def items_without_reference(systems: dict[str, Files], key: Key, sample_rate: int | None) -> list[Item]:
-    """An item for each name that any system has. If every system is a single file, those files are one item."""
+def recordings_without_reference(systems: dict[str, Files], key: Key, sample_rate: int | None) -> list[Recording]:
+    """A recording for each name that any system has. If each system is a single file, those are one recording."""
     listings = [list_files(files, sample_rate) for files in systems.values()]
     if all(kind_of(files) == "file" for files in systems.values()):
         first_file = listings[0][0]
-        return [Item(first_file.name, reference=())]
+        return [Recording(first_file.name, reference=())]
     ids = {}
     for listing in reversed(listings):  # Where systems spell a name differently, the first system's spelling wins.
         for file_key, file in index_by_key(listing, key).items():
             ids[file_key] = file.name
-    return [Item(item_id, reference=()) for item_id in sorted(ids.values(), key=natural)]
+    return [Recording(recording_id, reference=()) for recording_id in sorted(ids.values(), key=natural)]
 
 
-def manifest_items(manifest: Manifest, systems: dict[str, Files], *, has_reference: bool, permute: bool) -> list[Item]:
-    """An item for each row of a manifest. The columns that hold neither ids nor files become its groups."""
+def manifest_recordings(
+    manifest: Manifest, systems: dict[str, Files], *, has_reference: bool, permute: bool
+) -> list[Recording]:
+    """A recording for each row of a manifest. The columns that hold neither ids nor files become its groups."""
     source_columns = manifest.source_columns if manifest.reference_column in manifest.source_columns else []
     reference_columns = _reference_columns(manifest, source_columns, permute) if has_reference else []
     file_columns = reference_columns[:1] + _scored_columns(manifest, systems)
@@ -69,24 +71,24 @@ def manifest_items(manifest: Manifest, systems: dict[str, Files], *, has_referen
     ids = manifest.ids(file_columns)
     groups = manifest.labels([column for column in manifest.headings if column not in used_columns])
     paths_by_source = [manifest.paths(column) for column in reference_columns]
-    items = []
-    for row, item_id in enumerate(ids):
+    recordings = []
+    for row, recording_id in enumerate(ids):
         paths = tuple(source[row] for source in paths_by_source)
-        items.append(Item(item_id, paths, groups=groups[row]))
-    return items
+        recordings.append(Recording(recording_id, paths, groups=groups[row]))
+    return recordings
 
 
-def require_some_file(items: list[Item], reference: Files) -> None:
+def require_some_file(recordings: list[Recording], reference: Files) -> None:
     """Refuse references of which not one exists. A few that are missing only fail their own rows, later."""
     where = origin(reference) or "the list of references"
-    if not items:
+    if not recordings:
         raise InputError(f"There are no audio files in {where}.")
-    for item in items:
-        if any(isinstance(path, Held) or os.path.exists(path) for path in item.reference):
+    for recording in recordings:
+        if any(isinstance(path, Held) or os.path.exists(path) for path in recording.reference):
             return
     start = "its folder" if kind_of(reference) == "manifest" else "the working directory"
     raise InputError(
-        f"None of the files in {where} exists; the first is {items[0].reference[0]!r}. "
+        f"None of the files in {where} exists; the first is {recordings[0].reference[0]!r}. "
         f"Relative paths start from {start}."
     )
 

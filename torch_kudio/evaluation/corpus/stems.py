@@ -15,7 +15,7 @@ MIXTURE = "mixture"
 _USUAL_STEMS = ("vocals", "drums", "bass", "other")  # In the order of the field's tables.
 
 
-class Problem(NamedTuple):
+class StemGroup(NamedTuple):
     """Stems that are measured together, so that each counts as interference in the others."""
 
     stems: dict[str, tuple[str, ...]]  # For each stem, the references that it is the sum of.
@@ -31,11 +31,11 @@ def left_out(stem: str) -> str | None:
     return None
 
 
-def problems(references: Sequence[str], given: Sequence[str]) -> list[Problem]:
+def stem_groups(references: Sequence[str], given: Sequence[str]) -> list[StemGroup]:
     """Group the stems that a system has given. The groups decide their interference and the frames that are dropped.
 
-    As in museval, a part and the sum of the other parts are a problem of their own, which gives both their scores. A
-    part that comes alone is measured as if that sum had come too. The remaining parts are scored in one last problem.
+    As in museval, a part and the sum of the other parts are a group of their own, which gives both their scores. A
+    part that comes alone is measured as if that sum had come too. The remaining parts are scored in one last group.
     """
     parts = [stem for stem in given if stem in references]
     sum_without = {str(left_out(stem)): stem for stem in given if stem not in references}
@@ -46,10 +46,10 @@ def problems(references: Sequence[str], given: Sequence[str]) -> list[Problem]:
     for part, rest in sum_without.items():
         other_parts = tuple(stem for stem in references if stem != part)
         scored = tuple(stem for stem in (part, rest) if stem in given)
-        groups.append(Problem({part: (part,), rest: other_parts}, scored))
+        groups.append(StemGroup({part: (part,), rest: other_parts}, scored))
     remaining = tuple(part for part in parts if part not in sum_without)
     if remaining:
-        groups.append(Problem({part: (part,) for part in parts}, remaining))
+        groups.append(StemGroup({part: (part,) for part in parts}, remaining))
     return groups
 
 

@@ -22,7 +22,7 @@ def name_systems(
     reference: Files | None,
     manifest: Manifest | None,
     baseline: Files | None,
-    baseline_label: str | None,
+    baseline_alias: str | None,
 ) -> NamedSystems:
     """Name the systems that were given to `pair`.
 
@@ -37,7 +37,7 @@ def name_systems(
             files_by_system = dict(manifest.estimate_columns)
 
     if baseline is not None:
-        return _with_baseline(files_by_system, baseline, baseline_label)
+        return _with_baseline(files_by_system, baseline, baseline_alias)
     if files_by_system:
         return NamedSystems(None, files_by_system)
     if manifest:

@@ -1,4 +1,4 @@
-"""The items' transcripts, from a manifest's `text` column, a Kaldi `text` file, a folder of `.txt` or a dict."""
+"""The recordings' transcripts, from a manifest's `text` column, a Kaldi `text` file, a folder of `.txt` or a dict."""
 
 import os
 import re
@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeAlias
 from ...errors import InputError
 from ..spreadsheet import read_text
 from ..text import listed
-from .items import Corpus, Item
 from .listing import AUDIO_SUFFIXES, PathLike
 from .manifest import Manifest
 from .names import Key, last_part
+from .recordings import Corpus, Recording
 
 Texts: TypeAlias = PathLike | Mapping[str, str]
 
@@ -26,17 +26,17 @@ class _Transcript(NamedTuple):
 
 
 def add_texts(corpus: Corpus, texts: Texts | None, manifest: Manifest | None, key: Key) -> None:
-    """Give the items their transcripts: from `texts` if it is given, or else from the manifest's `text` column."""
+    """Give the recordings their transcripts: from `texts` if it is given, or else from the manifest's `text` column."""
     if texts is None:
         if manifest and "text" in manifest.headings:
-            for item, row in zip(corpus.items, manifest.rows.values(), strict=True):
-                item.text = row["text"]
+            for recording, row in zip(corpus.recordings, manifest.rows.values(), strict=True):
+                recording.text = row["text"]
         return
     transcripts = _read_transcripts(texts)
-    _assign(corpus.items, _index_texts(transcripts, key), key)
+    _assign(corpus.recordings, _index_texts(transcripts, key), key)
     if not corpus.has_text:
         names = listed([transcript.name for transcript in transcripts])
-        ids = listed([item.id for item in corpus.items])
+        ids = listed([recording.id for recording in corpus.recordings])
         raise InputError(f"No name among the texts ({names}) matches a file ({ids}).")
 
 
@@ -89,24 +89,24 @@ def _index_texts(transcripts: list[_Transcript], key: Key) -> dict[str, str]:
     return texts
 
 
-def _assign(items: list[Item], texts: dict[str, str], key: Key) -> None:
-    """Give each item the first text that fits it, if any does.
+def _assign(recordings: list[Recording], texts: dict[str, str], key: Key) -> None:
+    """Give each recording the first text that fits it, if any does.
 
-    1. The text is named by the item's id.
+    1. The text is named by the recording's id.
     2. The text is named by the id without its folders.
-    3. The two names are equal without their folders, and no other item or text shares that short name.
+    3. The two names are equal without their folders, and no other recording or text shares that short name.
     """
     texts_by_short_name = _by_short_name(texts)
-    short_ids = [key(last_part(item.id)) for item in items]
+    short_ids = [key(last_part(recording.id)) for recording in recordings]
     short_id_counts = Counter(short_ids)
-    for item, short_id in zip(items, short_ids, strict=True):
-        whole_id = key(item.id)
+    for recording, short_id in zip(recordings, short_ids, strict=True):
+        whole_id = key(recording.id)
         if whole_id in texts:
-            item.text = texts[whole_id]
+            recording.text = texts[whole_id]
         elif short_id in texts:
-            item.text = texts[short_id]
+            recording.text = texts[short_id]
         elif short_id_counts[short_id] == 1:
-            item.text = texts_by_short_name.get(short_id)
+            recording.text = texts_by_short_name.get(short_id)
 
 
 def _by_short_name(texts: dict[str, str]) -> dict[str, str]:

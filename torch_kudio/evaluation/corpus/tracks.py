@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from ...errors import InputError
 from ..text import listed
-from .items import Corpus, Item
 from .listing import Files, kind_of, list_files
 from .names import Key, index_by_key, last_part, origin
+from .recordings import Corpus, Recording
 from .stems import ACCOMPANIMENT, MIXTURE, in_table_order, left_out
 
 _MIXTURE_NAMES = {MIXTURE, "linear_mixture"}  # Such files lie among the stems, but are not stems.
@@ -27,14 +27,14 @@ _Tracks: TypeAlias = dict[str, _TrackFiles]  # By the key of each track's name.
 
 
 def pair_tracks(corpus: Corpus, reference: Files, systems: dict[str, Files], key: Key, sample_rate: int | None) -> None:
-    """Fill a corpus in which an item is a track, and its sources are the track's stems."""
+    """Fill a corpus in which a recording is a track, and its sources are the track's stems."""
     reference_tracks = _list_tracks(reference, key, sample_rate)
     corpus.sources = _reference_stems(reference_tracks)
     if not corpus.sources:
         raise InputError(f"{corpus.reference or 'The reference'} must hold a folder for each track, with its stems.")
     for track in reference_tracks.values():
         paths = tuple(track.paths.get(stem, "") for stem in corpus.sources)
-        corpus.items.append(Item(track.name, paths))
+        corpus.recordings.append(Recording(track.name, paths))
 
     finder = _StemFinder(corpus, reference, reference_tracks, key, sample_rate)
     for system, files in systems.items():
@@ -42,13 +42,13 @@ def pair_tracks(corpus: Corpus, reference: Files, systems: dict[str, Files], key
             finder.add_system(system, files)
     if corpus.baseline is not None:  # It is added last, because a mixture is scored on the stems of the other systems.
         finder.add_baseline(corpus.baseline, systems[corpus.baseline])
-    for item in corpus.items:  # Restore the order of the systems, in which the baseline is first.
-        item.estimates = {system: item.estimates[system] for system in systems}
+    for recording in corpus.recordings:  # Restore the order of the systems, in which the baseline is first.
+        recording.estimates = {system: recording.estimates[system] for system in systems}
 
 
 @dataclass
 class _StemFinder:
-    """Adds systems to a corpus that already has an item for each of the reference's tracks."""
+    """Adds systems to a corpus that already has a recording for each of the reference's tracks."""
 
     corpus: Corpus
     reference: Files
@@ -82,7 +82,7 @@ class _StemFinder:
     def _add_mixture(self, system: str, files: Files, tracks: _Tracks) -> None:
         """Add the mixture as the estimate of every stem that another system has, or else of the reference's stems."""
         estimated: set[str] = set()
-        for system_stems in self.corpus.stems.values():
+        for system_stems in self.corpus.stems_by_system.values():
             estimated.update(system_stems)
         stems = in_table_order(estimated) if estimated else self.corpus.sources
         self._add(system, files, tracks, stems, is_mixture=True)
@@ -90,13 +90,13 @@ class _StemFinder:
     def _add(
         self, system: str, files: Files, tracks: _Tracks, stems: tuple[str, ...], *, is_mixture: bool = False
     ) -> None:
-        """Give each item the system's file for each of `stems`, and record the files that will not be scored."""
+        """Give each recording the system's file for each of `stems`, and record the files that will not be scored."""
         tracks = self._under_reference_keys(system, files, tracks)
-        self.corpus.stems[system] = stems
+        self.corpus.stems_by_system[system] = stems
         file_names = [MIXTURE] * len(stems) if is_mixture else stems
-        for item, track_key in zip(self.corpus.items, self.reference_tracks, strict=True):
+        for recording, track_key in zip(self.corpus.recordings, self.reference_tracks, strict=True):
             paths = tracks[track_key].paths if track_key in tracks else {}
-            item.estimates[system] = tuple(paths.get(name, "") for name in file_names)
+            recording.estimates[system] = tuple(paths.get(name, "") for name in file_names)
         unmatched = self._unmatched(tracks)
         if unmatched:
             self.corpus.unmatched[system] = unmatched

@@ -1,1 +1,1 @@
-"""From rows of scores to summaries, tables, plots and stored results. Nothing here imports torch."""
+"""From rows of scores to summaries, tables, plots and stored results. Only a page with audio imports torch."""

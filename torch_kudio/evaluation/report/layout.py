@@ -15,7 +15,7 @@ class Entry(NamedTuple):
 
     text: str = ""
     is_number: bool = False
-    half: str = ""  # Half the width of the number's interval, if that is symmetric.
+    half_width: str = ""  # Half the width of the number's interval, if that is symmetric.
     bounds: str = ""  # Otherwise its two ends, in brackets.
     best: bool = False
     significant: bool = False
@@ -23,11 +23,11 @@ class Entry(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A header, and sections of lines. The first `labels` entries of each line say what the line is."""
+    """A header, and sections of lines. The first `label_count` entries of each line say what the line is."""
 
     header: list[Entry]
     sections: list[list[list[Entry]]]
-    labels: int
+    label_count: int
     footnote: str
 
 
@@ -46,36 +46,37 @@ def lay_out(
     baseline: str | None,
     *,
     per_source: bool,
-    shares: bool = False,
+    show_improved: bool = False,
     intervals: bool = True,
 ) -> Table:
     """A section for each group of files, with its systems, their differences from the baseline and the count of files.
 
     The columns are the metrics. If `per_source`, they are the sources instead, and each metric has its own section.
-    `shares` adds the share of files that each system has improved.
+    `show_improved` adds the share of files that each system has improved.
     """
-    results_by_metric = {
-        key: [results[key] for block in blocks.values() for results in block.values()] for key in outputs
-    }
+    lines = [by_metric for block in blocks.values() for by_metric in block.values()]
+    results_by_metric = {metric: [by_metric[metric] for by_metric in lines] for metric in outputs}
     p_values = [result.p for results in results_by_metric.values() for result in results if not math.isnan(result.p)]
-    decimals = {key: _decimals(output, results_by_metric[key]) for key, output in outputs.items()}
-    headings = {key: Entry(output.label, maximize=output.maximize) for key, output in outputs.items()}
-    writer = _SectionWriter(baseline, holm_limit(p_values), shares, intervals)
+    decimals = {metric: _decimals(output, results_by_metric[metric]) for metric, output in outputs.items()}
+    headings = {metric: Entry(output.label, maximize=output.maximize) for metric, output in outputs.items()}
+    writer = _SectionWriter(baseline, holm_limit(p_values), show_improved, intervals)
 
-    def column(block: Block, key: str) -> _Results:
-        return _Results({system: results[key] for system, results in block.items()}, outputs[key], decimals[key])
+    def column(block: Block, metric: str) -> _Results:
+        return _Results(
+            {system: results[metric] for system, results in block.items()}, outputs[metric], decimals[metric]
+        )
 
-    groups = dict.fromkeys(key[: len(by)] for key in blocks)
-    sources = list(dict.fromkeys(key[-1] for key in blocks)) if per_source else []
+    groups = dict.fromkeys(block_key[: len(by)] for block_key in blocks)
+    sources = list(dict.fromkeys(block_key[-1] for block_key in blocks)) if per_source else []
     sections = []
     for group in groups:
         group_labels = [Entry(value or "(empty)") for value in group]
         if per_source:
-            for key in outputs:
-                columns = [column(blocks[(*group, source)], key) for source in sources]
-                sections.append(writer.section([*group_labels, headings[key]], columns))
+            for metric in outputs:
+                columns = [column(blocks[(*group, source)], metric) for source in sources]
+                sections.append(writer.section([*group_labels, headings[metric]], columns))
         else:
-            sections.append(writer.section(group_labels, [column(blocks[group], key) for key in outputs]))
+            sections.append(writer.section(group_labels, [column(blocks[group], metric) for metric in outputs]))
 
     labels = [*by, "metric", "system"] if per_source else [*by, "system"]
     columns_header = [Entry(source) for source in sources] if per_source else list(headings.values())
@@ -86,7 +87,7 @@ def lay_out(
 class _SectionWriter:
     baseline: str | None
     significant_up_to: float  # The largest p-value that gets a star.
-    shares: bool
+    show_improved: bool
     intervals: bool
 
     def section(self, labels: list[Entry], columns: list[_Results]) -> list[list[Entry]]:
@@ -106,7 +107,7 @@ class _SectionWriter:
         for system in compared:
             differences = [self._difference(column, system) for column in columns]
             lines.append([Entry(f"{system} vs {self.baseline}"), *differences])
-        if self.shares:
+        if self.show_improved:
             for system in compared:
                 shares = [_share(column.by_system[system].improved) for column in columns]
                 lines.append([Entry(f"{system} better on"), *shares])
@@ -141,7 +142,7 @@ class _SectionWriter:
         if math.isnan(high) or not self.intervals:
             return entry
         if column.output.summary == "mean" and math.isclose(high - value, value - low, abs_tol=1e-9):
-            return entry._replace(half=printed(high - value))
+            return entry._replace(half_width=printed(high - value))
         return entry._replace(bounds=f"[{printed(low)}, {printed(high)}]")
 
 

@@ -11,7 +11,7 @@ from ..row_format import DETAIL_COLUMNS, SOURCE, Cells
 LinesByPlace: TypeAlias = dict[str, Cells]  # By where they are in their file, for messages: "line 2".
 
 _MAY_DIFFER = {"estimate_path", "reference_path", "note", "reason", "status"}  # Between two lines for one file.
-_STATUSES_BY_WEIGHT = ("skipped", "ok", "failed")  # Of two lines for one file, the later of these prevails.
+_STATUSES_BY_WEIGHT = ("skipped", "ok", "failed")  # A merged line gets the weightier status of the two.
 
 
 class StoredReport(NamedTuple):
@@ -48,7 +48,7 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
         all_lines = [cells for of_file in lines_by_file.values() for cells in of_file]
         try:
             lines += merge_lines({str(number): cells for number, cells in enumerate(all_lines)}, facts["groups"])
-        except ValueError:
+        except ValueError:  # The files disagree about this system.
             for file, of_file in lines_by_file.items():
                 lines += [cells | {"system": f"{file}/{system}"} for cells in of_file]
             if system == baseline:
@@ -81,7 +81,7 @@ def _check_agreement(first: Cells, second: Cells, places: str) -> None:
     subject = f"{second['id']} of {second['system']}"
     paths = {cells["estimate_path"] for cells in (first, second) if "estimate_path" in cells}
     first_scores, second_scores = _names_of_scores(first), _names_of_scores(second)
-    # Under another path it is the same audio only if a score that both lines have shows it.
+    # Two paths may be one file that was moved. Only a score that both lines have can show that.
     if len(paths) > 1 and first_scores and second_scores and first_scores.isdisjoint(second_scores):
         raise ValueError(f"{places} score different files as {subject}")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..rows import Row
 from ..text import counted, listed
-from .summary import Summary
+from .summary import ScoreArrays
 
 _MOST_NAMES = 20  # In one line. It is also the most lines of failures for one system.
 
@@ -27,10 +27,10 @@ def about_files(rows: Sequence[Row], unmatched: Mapping[str, Sequence[str]]) -> 
         yield "A file that failed for one system is left out of every system's mean."
 
 
-def about_kinds(summary: Summary) -> Iterator[str]:
+def about_kinds(arrays: ScoreArrays) -> Iterator[str]:
     """One line for each metric that has several columns, because its scores are of different kinds."""
     kinds_by_metric: dict[str, list[str]] = {}
-    for key, column in summary.columns.items():
+    for key, column in arrays.columns.items():
         kinds_by_metric.setdefault(column.output.name, []).append(f"{column.output.label} as {key}")
     for name, kinds in kinds_by_metric.items():
         if len(kinds) > 1:

@@ -10,7 +10,7 @@ from ..rows import Row
 from ..text import printable
 from . import excerpts, tables
 from .layout import Table
-from .summary import Summary
+from .summary import ScoreArrays
 from .worst import Ranking
 
 _HISTOGRAM_BINS = 30
@@ -18,7 +18,7 @@ _LOWEST_BAR = 0.04  # Of the highest, so that a single file can be seen.
 
 
 def render(
-    summary: Summary,
+    arrays: ScoreArrays,
     summary_tables: Sequence[Table],
     column_types: Mapping[str, str],
     ranking: Ranking | None,
@@ -38,19 +38,19 @@ def render(
         finalize=_printable_unless_data,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    has_paths = any(row.estimate_path for row in summary.rows)
+    has_paths = any(row.estimate_path for row in arrays.rows)
     page = environment.get_template("page.html").render(
         tables=summary_tables,
         arrows=tables.ARROWS,
-        systems=summary.systems,
-        baseline=summary.baseline,
-        files=len(summary.ids),
-        panels=_histograms(summary),
+        systems=arrays.systems,
+        baseline=arrays.baseline,
+        files=len(arrays.ids),
+        panels=_histograms(arrays),
         ranking=ranking,
-        cards=_cards(summary, ranking, has_paths) if ranking else [],
+        cards=_cards(arrays, ranking, has_paths) if ranking else [],
         has_paths=has_paths,
         range_db=excerpts.RANGE_DB,
-        data=_table_of_files(summary, column_types),
+        data=_table_of_files(arrays, column_types),
         legend=legend,
         notes=notes,
         about=about,
@@ -63,11 +63,11 @@ def _printable_unless_data(value: Any) -> Any:
     return printable(value) if type(value) is str and not value.startswith("data:") else value
 
 
-def _histograms(summary: Summary) -> list[dict[str, Any]]:
+def _histograms(arrays: ScoreArrays) -> list[dict[str, Any]]:
     """A panel for each metric and source, with every system's histogram on one axis."""
     panels = []
-    for column in summary.columns.values():
-        for index, source in enumerate(summary.sources):
+    for column in arrays.columns.values():
+        for index, source in enumerate(arrays.sources):
             scores = column.scores[:, index] * column.output.scale
             if not column.output.is_score or np.isnan(scores).all():
                 continue
@@ -83,32 +83,32 @@ def _histograms(summary: Summary) -> list[dict[str, Any]]:
     return panels
 
 
-def _cards(summary: Summary, ranking: Ranking, has_paths: bool) -> list[dict[str, Any]]:
+def _cards(arrays: ScoreArrays, ranking: Ranking, has_paths: bool) -> list[dict[str, Any]]:
     """A card for each file in the ranking, with its audio and the lists that it is in."""
     cards: dict[str, dict[str, Any]] = {}
     for title, ranked_files in ranking.lists.items():
         for ranked in ranked_files:
             name = ranked.row.name
             if name not in cards:
-                rows = [row for row in summary.rows if row.file == ranked.row.file]
+                rows = [row for row in arrays.rows if row.file_and_source == ranked.row.file_and_source]
                 excerpt = excerpts.excerpt(rows, ranked.row) if has_paths else excerpts.Excerpt([])
                 cards[name] = {"name": name, "excerpt": excerpt, "lists": {}}
             cards[name]["lists"][title] = ranked
     return list(cards.values())
 
 
-def _table_of_files(summary: Summary, column_types: Mapping[str, str]) -> dict[str, Any]:
+def _table_of_files(arrays: ScoreArrays, column_types: Mapping[str, str]) -> dict[str, Any]:
     """The saved rows, column by column, for the page's script. Each metric is followed by its change from the baseline.
 
     A cell of text holds an index into `strings`, since texts repeat: systems share a clip's text, for one.
     """
-    outputs = {column.output.name: column.output for column in summary.columns.values()}
-    of_several_kinds = {column.output.name for key, column in summary.columns.items() if key != column.output.name}
-    lines = [row_format.to_cells(row) for row in summary.rows]
+    outputs = {column.output.name: column.output for column in arrays.columns.values()}
+    of_several_kinds = {column.output.name for key, column in arrays.columns.items() if key != column.output.name}
+    lines = [row_format.to_cells(row) for row in arrays.rows]
     names = row_format.readable_columns(column_types, without_headings_of=outputs.keys() - of_several_kinds)
     names = [name for name in names if any(name in cells for cells in lines)]
     names.sort(key=lambda name: name in ("status", "reason", "note"))  # These go last.
-    baseline_rows = {row.file: row for row in summary.rows if row.system == summary.baseline}
+    baseline_rows = {row.file_and_source: row for row in arrays.rows if row.system == arrays.baseline}
 
     columns = []
     strings: dict[str, int] = {}
@@ -119,7 +119,7 @@ def _table_of_files(summary: Summary, column_types: Mapping[str, str]) -> dict[s
             heading = printable(name if name in of_several_kinds else output.label)
             columns.append(_column_of_numbers(heading, values, output.decimals, output.scale))
             if baseline_rows:
-                changes = [_change(name, row, baseline_rows.get(row.file)) for row in summary.rows]
+                changes = [_change(name, row, baseline_rows.get(row.file_and_source)) for row in arrays.rows]
                 columns.append(_column_of_numbers(f"Δ {heading}", changes, output.decimals, output.scale))
         elif column_types[name] == "float64":
             columns.append(_column_of_numbers(printable(name), values, decimals=2, scale=1))

@@ -8,21 +8,21 @@ import numpy as np
 from ...errors import require
 from ..text import counted, printable
 from .statistics import Interval
-from .summary import Block, Summary, TableColumn
+from .summary import Block, ScoreArrays, TableColumn
 
 _BASELINE_COLOUR = "#7f7f7f"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for all eyes.
 _LONGEST_NAME = 32
 
 
-def draw(summary: Summary, blocks: dict[tuple[str, ...], Block]) -> Any:
+def draw(arrays: ScoreArrays, blocks: dict[tuple[str, ...], Block]) -> Any:
     """A matplotlib figure of the files that the table's summaries cover. It needs no display."""
     matplotlib_figure = require("matplotlib.figure", "Plotting")
-    keys = [key for key, column in summary.columns.items() if column.output.is_score]
-    contents = [(key, source) for key in keys for source in range(len(summary.sources))]  # One for each panel.
+    keys = [key for key, column in arrays.columns.items() if column.output.is_score]
+    contents = [(key, source) for key in keys for source in range(len(arrays.sources))]  # One for each panel.
     across = _panels_across(len(contents))
     down = math.ceil(len(contents) / across)
-    names = [_shortened(printable(system)) for system in summary.systems]
+    names = [_shortened(printable(system)) for system in arrays.systems]
 
     width = max(5.5, 3.2 * across + 0.09 * max(map(len, names)))
     height = down * (1.05 + 0.5 * len(names)) + 0.4
@@ -34,16 +34,14 @@ def draw(summary: Summary, blocks: dict[tuple[str, ...], Block]) -> Any:
 
     blocks_of_sources = list(blocks.values())
     for panel, (key, source) in zip(panels, contents, strict=False):
-        column = summary.columns[key]
-        results = [blocks_of_sources[source][system][key] for system in summary.systems]
-        for place, system in enumerate(summary.systems):
+        column = arrays.columns[key]
+        results = [blocks_of_sources[source][system][key] for system in arrays.systems]
+        for place, system in enumerate(arrays.systems):
             scores = column.scores[place, source] * column.output.scale
             interval = Interval(*(number * column.output.scale for number in results[place].summary))
             if not np.isnan(scores).all():
-                _draw_system(
-                    panel, place, scores[~np.isnan(scores)], interval, _colour(system, place, summary.baseline)
-                )
-        _label_panel(panel, column, summary.sources[source], max(result.files for result in results), names)
+                _draw_system(panel, place, scores[~np.isnan(scores)], interval, _colour(system, place, arrays.baseline))
+        _label_panel(panel, column, arrays.sources[source], max(result.files for result in results), names)
     figure.supxlabel(
         "Dots: files. Box: quartiles. Black: the table's value and its 95% interval.", fontsize=9, color="#555555"
     )

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError
 from .. import row_format
-from ..corpus.items import group_columns
 from ..corpus.listing import PathLike
+from ..corpus.recordings import group_columns
 from ..row_format import GROUP_PREFIX, SOURCE, Cells
 from ..rows import Row
 from . import notes, page, plot, storage, tables
@@ -19,8 +19,8 @@ from .atomic import plot_format, replacing
 from .layout import Table, lay_out
 from .merging import merge_reports
 from .statistics import Interval
-from .summary import Block, Summary, SystemScore
-from .worst import columns_named, rank
+from .summary import Block, ScoreArrays, SystemScore
+from .worst import columns_named, find_worst
 
 if TYPE_CHECKING:
     import pandas
@@ -157,14 +157,14 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """What a reader of the table should know: failures, unmatched names, conversions, delays."""
-        return [*notes.about_files(self._rows, self.unmatched), *self._hints, *notes.about_kinds(self._summary)]
+        return [*notes.about_files(self._rows, self.unmatched), *self._hints, *notes.about_kinds(self._arrays)]
 
     @property
     def legend(self) -> str:
         """A sentence that says what the numbers in a table are."""
-        shown = {column.output.summary for column in self._summary.columns.values()}
+        shown = {column.output.summary for column in self._arrays.columns.values()}
         legend = " or ".join(words for summary, words in _LEGENDS.items() if summary in shown).capitalize()
-        if not self._summary.per_source and any(row.permutation for row in self._rows):
+        if not self._arrays.per_source and any(row.permutation for row in self._rows):
             legend += " over files, each the mean of its sources"
         if self.baseline is not None:
             legend += "; 'vs' rows are paired differences"
@@ -200,7 +200,7 @@ class Report:
             width: Where text wraps. The default is the terminal's width.
             intervals: Whether to show the 95% intervals.
         """
-        table = self._table(_as_list(by), shares=format == "text", intervals=intervals)
+        table = self._table(_as_list(by), show_improved=format == "text", intervals=intervals)
         return _rendered(table, format, width)
 
     def to_csv(self, path: PathLike) -> None:
@@ -210,7 +210,7 @@ class Report:
 
     def to_json(self, path: PathLike, *, by: Sequence[str | Sequence[str]] = ()) -> None:
         """Write the whole report to `path`, with a further summary for each column, or list of columns, in `by`."""
-        columns = self._summary.columns
+        columns = self._arrays.columns
         content = {
             "versions": self.versions,
             "settings": self.settings,
@@ -223,9 +223,10 @@ class Report:
             "summary": [entry for grouping in _groupings(by) for entry in self._summary_as_json(grouping)],
             "per_file": [{name: cells.get(name) for name in self._column_types} for cells in self._lines],
         }
-        # A reader of format 1 takes the mean of each metric over all of a system's rows. Only then is that right.
+        # A reader of format 1 takes the mean of each metric over all of a system's rows. So the file gets that version
+        # only if all metrics are plain means of one kind, and there are no rows per source.
         means = [key for key, column in columns.items() if column.output.summary == "mean"]
-        fits_format_1 = means == self.metrics and not self._summary.per_source
+        fits_format_1 = means == self.metrics and not self._arrays.per_source
         with replacing(path) as file:
             file.write(storage.as_json(content, 1 if fits_format_1 else 2))
 
@@ -237,10 +238,10 @@ class Report:
         `worst_by` names the metric that ranks them, by default the first. `by` adds tables as in `to_json`.
         """
         content = page.render(
-            self._summary,
-            [self._table(grouping, shares=True) for grouping in _groupings(by)],
+            self._arrays,
+            [self._table(grouping, show_improved=True) for grouping in _groupings(by)],
             self._column_types,
-            rank(self._summary, worst, worst_by),
+            find_worst(self._arrays, worst, worst_by),
             legend=self.legend,
             notes=self.notes,
             about=self.versions | self.settings.get("models", {}),
@@ -253,7 +254,7 @@ class Report:
 
         `by` names the metric that ranks them, by default the first. `format` is as for `table`.
         """
-        ranking = rank(self._summary, count, by)
+        ranking = find_worst(self._arrays, count, by)
         if ranking is None:
             raise InputError("No metric says whether higher is better. Tell it: tk.measure(metric, maximize=...).")
         return "\n\n".join(_rendered(table, format, None) for table in ranking.tables(self.baseline))
@@ -261,7 +262,7 @@ class Report:
     def plot(self, path: PathLike | None = None) -> Any:
         """A matplotlib figure of the distributions. Given a `path`, it is saved as a PNG or by its extension."""
         _, blocks = self._blocks(())
-        figure = plot.draw(self._summary, blocks)
+        figure = plot.draw(self._arrays, blocks)
         if path is not None:
             with replacing(path) as file:
                 figure.savefig(file, format=plot_format(path))
@@ -280,30 +281,36 @@ class Report:
         return row_format.column_types(self._lines, self.metrics, self.groups)
 
     @cached_property
-    def _summary(self) -> Summary:
-        return Summary(self._rows, self.metrics, self.baseline)
+    def _arrays(self) -> ScoreArrays:
+        return ScoreArrays(self._rows, self.metrics, self.baseline)
 
     def _blocks(self, by: Sequence[str]) -> tuple[list[str], dict[tuple[str, ...], Block]]:
         """The summary's blocks by some columns, and the name of each part of their keys, as the user has named it."""
-        per_source = self._summary.per_source
+        per_source = self._arrays.per_source
         if per_source:  # The blocks are split by source anyway.
             by = [name for name in by if name != SOURCE]
         columns = tuple(group_columns(by, self.groups))
         if columns not in self._blocks_by_columns:
-            self._blocks_by_columns[columns] = self._summary.blocks(columns)
+            self._blocks_by_columns[columns] = self._arrays.blocks(columns)
 
         key_names = [column.removeprefix(GROUP_PREFIX) for column in columns]
         if per_source:
             key_names.append(SOURCE)
         return key_names, self._blocks_by_columns[columns]
 
-    def _table(self, by: Sequence[str], *, shares: bool, intervals: bool = True) -> Table:
-        per_source = self._summary.per_source
+    def _table(self, by: Sequence[str], *, show_improved: bool, intervals: bool = True) -> Table:
+        per_source = self._arrays.per_source
         key_names, blocks = self._blocks(by)
-        outputs = {key: column.output for key, column in self._summary.columns.items()}
+        outputs = {key: column.output for key, column in self._arrays.columns.items()}
         labels = key_names[:-1] if per_source else key_names  # The sources become the table's columns.
         return lay_out(
-            blocks, outputs, labels, self.baseline, per_source=per_source, shares=shares, intervals=intervals
+            blocks,
+            outputs,
+            labels,
+            self.baseline,
+            per_source=per_source,
+            show_improved=show_improved,
+            intervals=intervals,
         )
 
     def _summary_record(self, results: Mapping[str, SystemScore]) -> dict[str, float]:
@@ -330,7 +337,7 @@ class Report:
 
 
 def _statistics(result: SystemScore, *, compared: bool) -> dict[str, float]:
-    """A result's numbers under their public names. "mean" also stands for a median or a pooled rate."""
+    """A result's numbers under the names that the JSON format has fixed. "mean" also holds a median or a rate."""
     summary = result.summary
     statistics = {"mean": summary.value, "low": summary.low, "high": summary.high, "files": result.files}
     if compared:

@@ -30,7 +30,10 @@ Block: TypeAlias = dict[str, dict[str, SystemScore]]  # The results of some file
 
 
 class TableColumn(NamedTuple):
-    """One kind of one metric. Scores of different kinds, such as wideband and raw PESQ, are never pooled."""
+    """The scores of one metric that have the same heading, which are said to be of one *kind*.
+
+    Scores of different kinds, such as "PESQ (wb, LQO)" and "PESQ (nb, raw)", are never mixed or subtracted.
+    """
 
     output: Output  # Its label is the whole heading, with the unit.
     values: dict[str, np.ndarray]  # Of the output and its parts, as `(systems, sources, files)` with NaN for gaps.
@@ -42,7 +45,7 @@ class TableColumn(NamedTuple):
         return self.values[self.output.name]
 
 
-class Summary:
+class ScoreArrays:
     """A report's scores as arrays of `(systems, sources, files)`. Without rows per source, the one source is ""."""
 
     def __init__(self, rows: Sequence[Row], metrics: Sequence[str], baseline: str | None) -> None:
@@ -141,8 +144,9 @@ class Summary:
         output = column.output
         counted = (members & ~np.isnan(column.scores))[:, sources]
         if not output.absent_is_best:  # An average over fewer stems would not compare, so such a system gets none.
-            has_source = counted.any(-1)
-            has_all_sources = (has_source == has_source.any(0)).all(-1)
+            system_has_source = counted.any(axis=2)  # (systems, sources)
+            some_system_has_source = system_has_source.any(axis=0)
+            has_all_sources = (system_has_source == some_system_has_source).all(axis=1)
             counted &= has_all_sources[:, None, None]
 
         def values_of(system: int, mask: np.ndarray) -> dict[str, np.ndarray]:
@@ -189,7 +193,10 @@ def _compared(
 
 
 def _drop_files_that_a_system_lacks(scores: np.ndarray) -> None:
-    """So a system gains nothing by failing on hard files. One with no score at all takes no file from the others."""
+    """Set a file's scores to NaN for all systems if one lacks it, so that none gains by failing on hard files.
+
+    A system that has no score at all takes no file from the others.
+    """
     absent = np.isnan(scores)
     has_some_score = ~absent.all(-1, keepdims=True)
     scores[:, (absent & has_some_score).any(0)] = math.nan
@@ -208,6 +215,7 @@ def _label_of(row: Row, name: str) -> str:
 
 
 def _is_sum_of_stems(source: str) -> bool:
+    """Whether it is all stems but one, as the accompaniment is."""
     return left_out(source) is not None
 
 

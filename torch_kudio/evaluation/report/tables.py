@@ -31,8 +31,8 @@ class _Notation(NamedTuple):
         if not entry.is_number:
             return self.escape(entry.text) + self.arrows[entry.maximize]
         number = self.best_template.format(entry.text) if entry.best else entry.text
-        if entry.half:
-            number += self.plus_minus + entry.half
+        if entry.half_width:
+            number += self.plus_minus + entry.half_width
         elif entry.bounds:
             number += self.space + entry.bounds
         if entry.significant:
@@ -81,12 +81,12 @@ def render(table: Table, style: str, width: int) -> str:
     header = notation.write_row(table.header)
     sections = [[notation.write_row(row) for row in section] for section in table.sections]
     if style == "latex":
-        return _latex(header, sections, table.labels, text.latex(table.footnote))
+        return _latex(header, sections, table.label_count, text.latex(table.footnote))
     if style == "markdown":
-        body = _markdown(header, sections, table.labels)
+        body = _markdown(header, sections, table.label_count)
         footnote = text.markdown(table.footnote)
     else:
-        body = _terminal(header, sections, table.labels, width)
+        body = _terminal(header, sections, table.label_count, width)
         footnote = textwrap.fill(table.footnote, width)
     return f"{body}\n\n{footnote}" if footnote else body
 

@@ -7,7 +7,7 @@ from ...errors import InputError
 from ...measures import Output
 from ..rows import Row
 from .layout import Entry, Table
-from .summary import Summary
+from .summary import ScoreArrays
 
 
 class RankedFile(NamedTuple):
@@ -52,7 +52,7 @@ class Ranking(NamedTuple):
             if baseline is not None:
                 line.append(Entry(self.printed(file.difference, "+"), is_number=file.difference is not None))
             lines.append(line)
-        return Table(header, [lines], labels=2, footnote="")
+        return Table(header, [lines], label_count=2, footnote="")
 
 
 def columns_named(name: str, columns: Sequence[str]) -> list[str]:
@@ -76,33 +76,31 @@ def ranking_column(with_direction: Sequence[str], by: str | None) -> str | None:
     return named[0]
 
 
-def rank(summary: Summary, count: int, by: str | None) -> Ranking | None:
+def find_worst(arrays: ScoreArrays, count: int, by: str | None) -> Ranking | None:
     """So many files for each list, by the first metric unless one is named. None if no metric has a direction."""
     if isinstance(count, bool) or not isinstance(count, int) or count < 0:
         raise InputError(f"The number of worst files must be a whole number, not {count!r}.")
-    with_direction = [
-        key for key, column in summary.columns.items() if column.output.is_score and column.output.maximize is not None
-    ]
+    with_direction = [key for key, column in arrays.columns.items() if column.output.can_rank]
     key = ranking_column(with_direction, by)
     if key is None:
         return None
-    output, _, rows = summary.columns[key]
+    output, _, rows = arrays.columns[key]
     sign = 1 if output.maximize else -1  # It makes the worst the smallest.
 
-    baseline_scores = {row.file: row.scores[output.name] for row in rows if row.system == summary.baseline}
+    baseline_scores = {row.file_and_source: row.scores[output.name] for row in rows if row.system == arrays.baseline}
     files = []
     for row in rows:
-        if row.system == summary.baseline and len(summary.systems) > 1:
+        if row.system == arrays.baseline and len(arrays.systems) > 1:
             continue
         value = row.scores[output.name]
-        difference = value - baseline_scores[row.file] if row.file in baseline_scores else None
+        difference = value - baseline_scores[row.file_and_source] if row.file_and_source in baseline_scores else None
         files.append(RankedFile(row, value, difference))
 
     def gain(file: RankedFile) -> float:
         return sign * (file.difference or 0)
 
     lists = {"worst files": _once_each(sorted(files, key=lambda file: sign * file.value))[:count]}
-    if summary.baseline is not None:
+    if arrays.baseline is not None:
         losses = [file for file in files if gain(file) < 0]
         lists["largest losses"] = _once_each(sorted(losses, key=gain))[:count]
     return Ranking(output, lists, set(rows))
@@ -112,5 +110,5 @@ def _once_each(files: Iterable[RankedFile]) -> list[RankedFile]:
     """Of the systems' rows for one file, only the first."""
     firsts: dict[tuple[str, str | None], RankedFile] = {}
     for file in files:
-        firsts.setdefault(file.row.file, file)
+        firsts.setdefault(file.row.file_and_source, file)
     return list(firsts.values())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from ...measures import Measure
-from ...scoring.job import Job, run
+from ...scoring.job import Job, run_jobs
 from ...scoring.preparation import prepare
 from ...scoring.signals import Signals
 from ..audio import batches
@@ -61,7 +61,7 @@ class BatchScorer:
             batch = batches.first_batch(waiting, self.budget)
             if not self._start(batch, self.device):
                 if len(batch) > 1:  # Try again with smaller batches, and keep to those from now on.
-                    samples = sum(clip.tracks for clip in batch) * max(clip.time for clip in batch)
+                    samples = sum(clip.waveforms for clip in batch) * max(clip.time for clip in batch)
                     self.budget = max(1, samples // 2)
                     continue
                 self._start_oversized(batch[0])
@@ -78,16 +78,16 @@ class BatchScorer:
             self._running.pop().job.cancel()
 
     def _start(self, clips: list[Clip], device: torch.device) -> bool:
-        """Start one batch. Returns False if it does not fit in the device's memory."""
+        """Start one batch. Returns False, and starts nothing, if it does not fit in the device's memory."""
         rows_of_clips = [clip.rows for clip in clips]
         lacks_text = self.has_text and clips[0].text is None
         measures = [measure for measure in self.settings.measures if not (lacks_text and measure.against == "text")]
         try:
-            batch = self._upload(clips, device)
+            batch = self._upload_and_catch_up(clips, device)
             with remarks.naming_files(rows_of_clips):
                 signals = self._prepare(batch, clips, measures)
                 job = Job(measures, signals, workers=self.workers, transcripts=self._transcripts, tolerant=True)
-                run([job])
+                run_jobs([job])
         except (MemoryError, RuntimeError) as error:
             if _is_out_of_memory(error):
                 return False
@@ -118,7 +118,7 @@ class BatchScorer:
         clip.fail("out of memory: the file is too long for this machine")
         self.deliver(list(clip.rows.values()))
 
-    def _upload(self, clips: list[Clip], device: torch.device) -> batches.PaddedBatch:
+    def _upload_and_catch_up(self, clips: list[Clip], device: torch.device) -> batches.PaddedBatch:
         """Copy a batch to the device, and meanwhile finish the earlier batches that are done or overdue."""
         stream = self._copy_stream if device.type == "cuda" else None
         batch = batches.upload(batches.pad(clips, pinned=stream is not None), device, stream)
@@ -160,7 +160,7 @@ class BatchScorer:
         filler = RowFiller(columns, len(rows_of_clips), by_source=True)
         for clip, rows in enumerate(rows_of_clips):
             for source, row in rows.items():
-                if remarks.REFERENCE_NOT_FOUND not in row.reasons:
+                if remarks.REFERENCE_NOT_FOUND not in row.reasons:  # The scores of such a row would mean nothing.
                     filler.fill(row, clip, source)
         self.deliver([row for rows in rows_of_clips for row in rows.values()])
 

@@ -15,9 +15,9 @@ from ...errors import FailedFilesWarning, warn
 from ...measures import Measure, Output
 from ...scoring.runnable import try_out
 from ..audio.batches import is_small
-from ..corpus.items import Corpus
 from ..corpus.listing import Files, PathLike
 from ..corpus.pairing import pair
+from ..corpus.recordings import Corpus
 from ..corpus.texts import Texts
 from ..report.report import Report
 from ..row_format import label_columns
@@ -114,29 +114,31 @@ def evaluate(
             sample_rate=None if sample_rate is None else as_sample_rate(sample_rate),
         )
 
-    measures = scoring.select(metrics, None, pesq_mode, pesq_scale, stems=stems, reference=corpus.has_reference)
+    measures = scoring.select(metrics, None, pesq_mode, pesq_scale, stems=stems, has_reference=corpus.has_reference)
     settings = Settings(measures, align, max_delay, mono, permute, per_source, stems)
     settings.check(corpus, text_given=text is not None, museval_json=museval_json is not None)
-    computed = settings
+    all_settings = settings  # With the measures that are computed and not reported.
     if museval_json is not None:
         museval.make_folder(museval_json)
-        computed = dataclasses.replace(settings, measures=(*measures, museval.FRAMES))
+        all_settings = dataclasses.replace(settings, measures=(*measures, museval.FRAMES))
     workers = worker_count(workers)
     ranks = Ranks(distributed)
     device = ranks.device(device)
-    models = try_out(computed.measures, None)
+    models = try_out(all_settings.measures, None)
 
     journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
     # The command's process ends after one run, and a small corpus is scored before the kernels would have loaded.
     with kernels.paused() if is_command and is_small(corpus) else nullcontext():
-        rows = score_files(corpus, computed, models, device, workers, journal, ranks, progress=progress)
+        rows = score_files(corpus, all_settings, models, device, workers, journal, ranks, progress=progress)
         hints = delay_hints(corpus, settings, rows)
     if museval_json is not None:
         frames = museval.take_frames(rows)
         if ranks.rank == 0:
             museval.write(frames, museval_json, several_systems=len(corpus.systems) > 1)
 
-    metric_names = _table_columns(measures, rows)
+    outputs = _outputs_of(measures, rows)
+    _record_unscored(outputs, rows)
+    metric_names = [output.name for output in outputs if output.summarised]
     groups = _add_labels(rows, corpus, metric_names)
     report = Report(
         rows,
@@ -164,31 +166,34 @@ def evaluate(
     return report
 
 
-def _table_columns(measures: Sequence[Measure], rows: Sequence[Row]) -> list[str]:
-    """The names of the outputs that tables show. The first row is made to describe any of them that has no score."""
-    described = {name: output for row in rows for name, output in row.outputs.items()}
-    with_values = {name for row in rows for name in (*row.scores, *row.texts)}
-    names = []
+def _outputs_of(measures: Sequence[Measure], rows: Sequence[Row]) -> list[Output]:
+    """The outputs of all measures, in order. Those of a user's function that returns a dict are found in the rows."""
+    in_rows = {name: output for row in rows for name, output in row.outputs.items()}
+    outputs = {}
     for measure in measures:
-        outputs = _returned_by(measure, described) or measure.outputs
-        names += [output.name for output in outputs if output.summarised]
-        for output in outputs:
-            if output.name not in with_values and output != OUTPUTS.get(output.name):
-                rows[0].outputs.setdefault(output.name, output)
-    return list(dict.fromkeys(names))
+        with_keys = [output for output in in_rows.values() if _is_output_of(measure, output)]
+        for output in with_keys or measure.outputs:
+            outputs[output.name] = output
+    return list(outputs.values())
 
 
-def _returned_by(measure: Measure, described: Mapping[str, Output]) -> list[Output]:
-    """The outputs in the rows that a user's function has returned. Only its results say which keys it has."""
-    if measure.built_in:
-        return []
-    return [output for output in described.values() if measure.columns([output.key])[0].name == output.name]
+def _is_output_of(measure: Measure, output: Output) -> bool:
+    """Whether a user's function has given this output: it has the name that the function's key would get."""
+    return not measure.built_in and output.name == measure.columns([output.key])[0].name
+
+
+def _record_unscored(outputs: Sequence[Output], rows: Sequence[Row]) -> None:
+    """Saved results describe an output in the rows that have its scores. If no row has, describe it in the first."""
+    scored = {name for row in rows for name in (*row.scores, *row.texts)}
+    for output in outputs:
+        if output.name not in scored and output != OUTPUTS.get(output.name):
+            rows[0].outputs.setdefault(output.name, output)
 
 
 def _add_labels(rows: Sequence[Row], corpus: Corpus, metric_names: Sequence[str]) -> list[str]:
-    """Give each row its item's values in the manifest's further columns. Returns the names that those have there."""
+    """Give each row its recording's values in the manifest's further columns. Returns their names in the rows."""
     columns = label_columns(corpus.groups, rows, metric_names)
-    items = {item.id: item for item in corpus.items}
+    recordings = {recording.id: recording for recording in corpus.recordings}
     for row in rows:
-        row.labels = {columns[name]: value for name, value in items[row.id].groups.items()}
+        row.labels = {columns[name]: value for name, value in recordings[row.id].groups.items()}
     return list(columns.values())

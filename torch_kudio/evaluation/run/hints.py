@@ -7,8 +7,8 @@ from typing import Any
 
 from ...functional.delay import find_delay
 from ..audio import batches
-from ..audio.clips import Clip, ClipLoader, ItemToScore
-from ..corpus.items import Corpus, Item
+from ..audio.clips import Clip, ClipLoader, RecordingToScore
+from ..corpus.recordings import Corpus, Recording
 from ..rows import Row
 from ..settings import Settings
 
@@ -25,21 +25,21 @@ def delay_hints(corpus: Corpus, settings: Settings, rows: Sequence[Row]) -> list
     scored = {(row.system, row.id) for row in rows if row.status == "ok"}
     hints = []
     for system in corpus.systems:
-        hint = _hint(system, [item for item in corpus.items if (system, item.id) in scored], loader)
+        hint = _hint(system, [recording for recording in corpus.recordings if (system, recording.id) in scored], loader)
         if hint:
             hints.append(hint)
     return hints
 
 
-def _hint(system: str, items: Sequence[Item], loader: ClipLoader) -> str | None:
-    """Try a few items, spread over the corpus, and give advice if most of them are delayed."""
+def _hint(system: str, recordings: Sequence[Recording], loader: ClipLoader) -> str | None:
+    """Try a few recordings, spread over the corpus, and give advice if most of them are delayed."""
     stems = loader.settings.stems
-    step = max(1, len(items) // _FILES_TRIED)
-    tried = items[::step][: 1 if stems else _FILES_TRIED]
+    step = max(1, len(recordings) // _FILES_TRIED)
+    tried = recordings[::step][: 1 if stems else _FILES_TRIED]
 
     delays = []
-    for item in tried:
-        clip = loader.load(ItemToScore(item, [system]))[0]
+    for recording in tried:
+        clip = loader.load(RecordingToScore(recording, [system]))[0]
         samples = _clear_delay(clip, stems) if clip.references else 0
         if samples:
             delays.append((1000 * samples / clip.sample_rate, samples))
@@ -54,7 +54,7 @@ def _hint(system: str, items: Sequence[Item], loader: ClipLoader) -> str | None:
 
 
 def _clear_delay(clip: Clip, stems: bool) -> int:
-    """The delay of the track that correlates best with its reference, or 0 if none correlates well."""
+    """The delay of the source or channel that correlates best with its reference, or 0 if none correlates well."""
     time = _SECONDS_TRIED * clip.sample_rate
     estimates = [source[:, :time] for source in clip.estimates]
     references = [source[:, :time] for source in clip.references]

@@ -11,8 +11,8 @@ from typing import Any
 
 from ...errors import KudioError
 from ...measures import Output
-from ..corpus.items import Item
 from ..corpus.listing import Held
+from ..corpus.recordings import Recording
 from ..report.atomic import replacing
 from ..rows import Row
 
@@ -46,6 +46,10 @@ class Journal:
                     rows[key] = Row(**{**fields, "outputs": outputs})
         return rows
 
+    def check_writable(self, rank: int) -> None:
+        """Fail now if rows could not be kept later."""
+        self.append(rank, {})
+
     def append(self, rank: int, rows: dict[str, Row]) -> None:
         """Keep rows under their keys."""
         try:
@@ -55,7 +59,7 @@ class Journal:
         except OSError as error:
             raise KudioError(f"Cannot keep the scored rows in {self.path}.{rank}: {error.strerror}.") from error
 
-    def remove(self) -> None:
+    def forget_last_run(self) -> None:
         """Delete the last run's rows. Those of an interrupted run with other files or settings stay."""
         of_last_run = {key[:_HALF_KEY] for key in self.keys}
         for file in self._files():
@@ -71,12 +75,12 @@ class Journal:
         return sorted(file for file in files if file.stem == self.path.name and file.suffix[1:].isdigit())
 
 
-def row_key(item: Item, system: str, source: str | None, run: str, code: str) -> str:
+def row_key(recording: Recording, system: str, source: str | None, run: str, code: str) -> str:
     """The key of a row. `run` stands for the run's settings, and `code` for its release, models and measures."""
-    paths = (*item.reference, *item.estimates[system])
+    paths = (*recording.reference, *recording.estimates[system])
     absolute_paths = [os.path.abspath(path) if path else path for path in paths]
-    which_row = (run, system, item.id, source, absolute_paths)
-    state = (code, item.text, [_stamp(path) for path in paths])
+    which_row = (run, system, recording.id, source, absolute_paths)
+    state = (code, recording.text, [_stamp(path) for path in paths])
     return _digest(which_row) + _digest(state)
 
 

@@ -16,7 +16,7 @@ from ...convention import Lengths, Signal
 from ...errors import InputError
 from ...formulas import Fields, metric
 from ...functional import music
-from ...measures import Measure, Output
+from ...measures import MAIN, Measure, Output
 from ..corpus.listing import PathLike
 from ..report.atomic import check_writable, replacing
 from ..rows import Row
@@ -33,7 +33,7 @@ def frames_as_text(estimate: Signal, reference: Signal, sample_rate: int, *, len
     texts = []
     for ratios, count in zip(ratios_of_stems, frame_counts, strict=True):
         texts.append(json.dumps(ratios[:count].round(decimals=5).tolist()))
-    return {"": texts, "dropped": frames.dropped()}  # Texts need scores beside them, which say what was skipped.
+    return {MAIN: texts, "dropped": frames.dropped()}  # Texts need scores beside them, which say what was skipped.
 
 
 def make_folder(folder: PathLike) -> None:

@@ -19,7 +19,10 @@ REFERENCE_NOT_FOUND = "too long: over twice the length of its reference, which w
 
 
 def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings) -> None:
-    """Say in each row what was done to its audio. `signals` holds the clips as `(clips, sources, channels, time)`."""
+    """Say in each row what was done to its audio. `signals` holds the clips as `(clips, sources, channels, time)`.
+
+    A row fails here if `align` has not found its reference in a much longer estimate.
+    """
     if not clips[0].references:
         for clip in clips:
             if _is_silent(clip.estimates[0]):
@@ -31,25 +34,25 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
     remedy = "the estimate is cut or padded with zeros" if settings.stems else "the longer is cut"
     for index, clip in enumerate(clips):
         permutation = range(len(clip.estimates)) if signals.permutation is None else signals.permutation[index].tolist()
-        for source, row in clip.rows.items():
-            sources = list(range(len(clip.references))) if source is None else [source]
-            matched = [permutation[source] for source in sources]
-            estimates = [clip.estimates[estimate] for estimate in matched]
+        for row_source, row in clip.rows.items():
+            sources = list(range(len(clip.references))) if row_source is None else [row_source]
+            matches = [permutation[source] for source in sources]  # The index of each one's estimate.
+            estimates = [clip.estimates[match] for match in matches]
             references = [clip.references[source] for source in sources]
 
             if signals.delays is not None:
                 delays = signals.delays.delay[index, sources, 0].tolist()  # All channels of a source have one delay.
                 correlations = signals.delays.correlation[index, sources, 0].tolist()
                 clear = signals.delays.clear[index, sources, 0].tolist()
-                for arguments in zip(estimates, references, correlations, clear, strict=True):
-                    _note_alignment(row, *arguments)
+                for place in range(len(sources)):
+                    _note_alignment(row, estimates[place], references[place], correlations[place], clear[place])
                 _record_largest_delay(row, delays, correlations, clip.sample_rate)
             if some_metric_cuts and uneven[index, sources].any():
                 row.add_note(f"lengths differ, so {remedy}")
             _note_silence(row, estimates, references)
             if settings.permute:
-                row.permutation = " ".join(f"s{estimate + 1}" for estimate in matched)
-                row.estimate_path = joined_paths(tuple(clip.estimate_paths[estimate] for estimate in matched))
+                row.permutation = " ".join(f"s{match + 1}" for match in matches)
+                row.estimate_path = joined_paths(tuple(clip.estimate_paths[match] for match in matches))
 
 
 @contextmanager

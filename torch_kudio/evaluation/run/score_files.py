@@ -1,8 +1,8 @@
-"""Scoring a corpus: each rank takes its share of the items, reuses what the journal holds, and scores the rest."""
+"""Scoring a corpus: each rank takes its share of the recordings, reuses what the journal holds, and scores the rest."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import TypeAlias
 
 import torch
@@ -11,8 +11,8 @@ from ... import __version__
 from ...callbacks.pool import worker_count
 from ...scoring.fingerprint import fingerprint
 from ..audio import batches
-from ..audio.clips import ClipLoader, ItemToScore
-from ..corpus.items import Corpus, Item
+from ..audio.clips import ClipLoader, RecordingToScore
+from ..corpus.recordings import Corpus, Recording
 from ..rows import Row
 from ..settings import Settings
 from .batch_scorer import BatchScorer
@@ -35,18 +35,19 @@ def score_files(
     *,
     progress: bool,
 ) -> list[Row]:
-    """The rows of all ranks, in the order of the systems, then of the items, then of the sources."""
-    share = corpus.items[ranks.rank :: ranks.size]
+    """The rows of all ranks, in the order of the systems, then of the recordings, then of the sources."""
+    share = corpus.recordings[ranks.rank :: ranks.size]
     keys: dict[RowPlace, str] = {}
     kept: dict[RowPlace, Row] = {}
     if journal:
         keys = _journal_keys(share, corpus, settings, models)
         kept = _read_journal(journal, keys, ranks)
-    rows, to_score = _split_off_finished(share, kept, corpus, settings)
+    reused, to_score = _split_off_finished(share, kept, corpus, settings)
     if journal:
-        journal.reused = sum(ranks.gather(len(rows)))
+        journal.reused = sum(ranks.gather(len(reused)))
         journal.keys = [key for keys_of_rank in ranks.gather(list(keys.values())) for key in keys_of_rank]
 
+    rows = list(reused)
     total = len(share) * sum(len(settings.sources_of(corpus, system)) for system in corpus.systems)
     with _progress_bar(len(rows), total, ranks, progress) as advance:
 
@@ -56,30 +57,31 @@ def score_files(
                 journal.append(ranks.rank, {keys[_place(row)]: row for row in new_rows if row.status != "failed"})
             advance(len(new_rows))
 
-        with torch.cuda.device(device if device.type == "cuda" else -1), torch.no_grad():
+        current_gpu = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+        with current_gpu, torch.no_grad():
             _score(to_score, corpus, settings, device, workers, deliver)
             rows_of_ranks = ranks.gather(rows)
 
     by_place = {_place(row): row for rows_of_rank in rows_of_ranks for row in rows_of_rank}
     in_order = []
     for system in corpus.systems:
-        for item in corpus.items:
-            in_order += [by_place[place] for place in _places(item, system, corpus, settings)]
+        for recording in corpus.recordings:
+            in_order += [by_place[place] for place in _places(recording, system, corpus, settings)]
     return in_order
 
 
 def _score(
-    items: Sequence[ItemToScore],
+    recordings: Sequence[RecordingToScore],
     corpus: Corpus,
     settings: Settings,
     device: torch.device,
     workers: int,
     deliver: Callable[[list[Row]], None],
 ) -> None:
-    """Decode and score some items. Their rows go to `deliver` as soon as their batch has finished."""
+    """Decode and score some recordings. Their rows go to `deliver` as soon as their batch has finished."""
     scorer = BatchScorer(settings, corpus.has_text, device, workers, deliver)
     threads = max(1, min(_MOST_DECODING_THREADS, worker_count(None) - 1))
-    chunks = ClipLoader(corpus, settings).load_ahead(batches.plan(items, scorer.budget), threads)
+    chunks = ClipLoader(corpus, settings).load_ahead(batches.plan(recordings, scorer.budget), threads)
     with closing(chunks), closing(scorer):
         for clips in chunks:
             scorer.add(clips)
@@ -90,46 +92,46 @@ def _place(row: Row) -> RowPlace:
     return row.system, row.id, row.source
 
 
-def _places(item: Item, system: str, corpus: Corpus, settings: Settings) -> list[RowPlace]:
-    return [(system, item.id, source) for source in settings.sources_of(corpus, system)]
+def _places(recording: Recording, system: str, corpus: Corpus, settings: Settings) -> list[RowPlace]:
+    return [(system, recording.id, source) for source in settings.sources_of(corpus, system)]
 
 
 def _journal_keys(
-    items: Sequence[Item], corpus: Corpus, settings: Settings, models: Mapping[str, str]
+    recordings: Sequence[Recording], corpus: Corpus, settings: Settings, models: Mapping[str, str]
 ) -> dict[RowPlace, str]:
-    run = ascii((settings.as_json(), corpus.stems))
+    which_run = ascii((settings.as_json(), corpus.stems_by_system))
     code = ascii((__version__, models, corpus.has_text, [fingerprint(measure) for measure in settings.measures]))
     keys = {}
-    for item in items:
+    for recording in recordings:
         for system in corpus.systems:
             for source in settings.sources_of(corpus, system):
-                keys[system, item.id, source] = row_key(item, system, source, run, code)
+                keys[system, recording.id, source] = row_key(recording, system, source, which_run, code)
     return keys
 
 
 def _read_journal(journal: Journal, keys: Mapping[RowPlace, str], ranks: Ranks) -> dict[RowPlace, Row]:
     """The kept rows that have these keys. The first rank reads for all, before any of them writes a row."""
-    journal.append(ranks.rank, {})  # A journal that cannot be written should stop the run now.
+    journal.check_writable(ranks.rank)
     rows = ranks.gather(journal.read() if ranks.rank == 0 else {})[0]
     return {place: rows[key] for place, key in keys.items() if key in rows}
 
 
 def _split_off_finished(
-    items: Sequence[Item], kept: Mapping[RowPlace, Row], corpus: Corpus, settings: Settings
-) -> tuple[list[Row], list[ItemToScore]]:
-    """The kept rows that can be reused, and what is left to score. A system's rows for one item go together."""
+    recordings: Sequence[Recording], kept: Mapping[RowPlace, Row], corpus: Corpus, settings: Settings
+) -> tuple[list[Row], list[RecordingToScore]]:
+    """The kept rows that can be reused, and what is left to score. A system's rows for one recording go together."""
     reused = []
     to_score = []
-    for item in items:
+    for recording in recordings:
         unfinished_systems = []
         for system in corpus.systems:
-            places = _places(item, system, corpus, settings)
+            places = _places(recording, system, corpus, settings)
             if all(place in kept for place in places):
                 reused += [kept[place] for place in places]
             else:
                 unfinished_systems.append(system)
         if unfinished_systems:
-            to_score.append(ItemToScore(item, unfinished_systems))
+            to_score.append(RecordingToScore(recording, unfinished_systems))
     return reused, to_score
 
 

@@ -1,4 +1,4 @@
-"""The result of pairing: a corpus of items, each with its reference and its estimates."""
+"""The result of pairing: a corpus of recordings, each with its reference and its estimates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,17 +8,18 @@ from ...errors import InputError
 from ..row_format import GROUP_PREFIX
 from ..spreadsheet import column_key
 
-Paths: TypeAlias = tuple[str, ...]  # One file for each source; an empty string stands for one that is missing.
+# One file for each source. An empty string stands for one that is missing, and a `listing.Held` for an array.
+Paths: TypeAlias = tuple[str, ...]
 
 
 @dataclass(slots=True)
-class Item:
+class Recording:
     """One utterance or track: its reference, and each system's estimate of it."""
 
     id: str
     reference: Paths  # Empty in a run without references.
     estimates: dict[str, Paths] = field(default_factory=dict)  # By the system's name.
-    groups: dict[str, str] = field(default_factory=dict)  # The item's values in the manifest's further columns.
+    groups: dict[str, str] = field(default_factory=dict)  # The recording's values in the manifest's further columns.
     text: str | None = None  # The transcript.
 
 
@@ -26,29 +27,29 @@ class Item:
 class Corpus:
     """Everything that a run scores."""
 
-    items: list[Item]
+    recordings: list[Recording]
     baseline: str | None  # The name of the system that the others are compared with.
     reference: str | None  # The path that the references were given by, if any.
     naming: dict[str, object]  # The options `match` and `strip`, by which the files were paired.
     systems: dict[str, str | None] = field(default_factory=dict)  # Each system's path, if any. The baseline is first.
     unmatched: dict[str, list[str]] = field(default_factory=dict)  # Each system's names that have no reference.
-    sources: tuple[str, ...] = ()  # The names of each item's references: its stems, or s1, s2, ...
-    stems: dict[str, tuple[str, ...]] = field(default_factory=dict)  # The stems that each system estimates.
+    sources: tuple[str, ...] = ()  # The names of each recording's references: its stems, or s1, s2, ...
+    stems_by_system: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Those that each one estimates.
 
     @property
     def groups(self) -> list[str]:
         """The manifest's further columns, by which results can be grouped."""
-        return list(self.items[0].groups)
+        return list(self.recordings[0].groups)
 
     @property
     def has_reference(self) -> bool:
         """Whether there is audio to measure against."""
-        return bool(self.items[0].reference)
+        return bool(self.recordings[0].reference)
 
     @property
     def has_text(self) -> bool:
         """Whether transcripts are given, so that the words of the references need not be recognised."""
-        return any(item.text is not None for item in self.items)
+        return any(recording.text is not None for recording in self.recordings)
 
 
 def group_columns(names: Sequence[str], available: Sequence[str]) -> list[str]:
