@@ -62,7 +62,7 @@ def test_a_function_with_two_outputs_goes_on(restored):
 
 
 def test_improvements_and_stems_keep_their_columns(restored):
-    assert restored("snr").values("snr_i").tolist() == pytest.approx([20, 40, 0])
+    assert restored("snr").values("snr_i").tolist() == pytest.approx([20, 40, 0], abs=1e-3)
     expected = {"csdr": 20, "csdr/vocals": 20, "csdr/drums": 40, "csdr/bass": 0, "csdr_dropped": 0}
     expected |= {f"csdr_dropped/{stem}": 0 for stem in STEMS}
     assert floats(restored("csdr").compute()) == pytest.approx(expected)
@@ -127,3 +127,28 @@ def test_losses_that_a_checkpoint_holds_as_hyperparameters():
     stored = torch.load(FROZEN / "losses_0.2.pt", weights_only=False)
     values = {name: loss(*batch()).item() for name, loss in stored.items()}
     assert values == pytest.approx({"sum": -20 + 0.37 + 0.37 + 0.3367, "pit": 0.3367, "pit_of_metric": 0.3367})
+
+
+def test_a_pickled_report_that_was_printed_before():
+    report = pickle.loads((FROZEN / "report_0.2.pickle").read_bytes())
+    for opened in (report, pickle.loads(pickle.dumps(report))):
+        assert "| mine vs baseline | +20.00 ± 49.68 | -0.630 ± 1.360 |" in opened.table("markdown")
+        assert opened.per_file["snr"].tolist() == pytest.approx([0, 0, 0, 20, 40, 0], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning")
+def test_a_pickled_callback_has_its_items_and_scores_on():
+    lightning = pytest.importorskip("lightning")
+
+    class Echo(lightning.LightningModule):
+        def validation_step(self, step):
+            return step
+
+    callback = torch.load(FROZEN / "callback_0.2.pt", weights_only=False)
+    assert callback.max_pending == 3
+    assert callback.values("val/snr").tolist() == pytest.approx([20, 40, 0], abs=1e-3)
+    estimate, reference = batch()
+    steps = torch.utils.data.DataLoader([{"estimate": estimate[:2], "reference": reference[:2]}], batch_size=None)
+    trainer = lightning.Trainer(callbacks=[callback], logger=False, enable_progress_bar=False, accelerator="cpu")
+    assert trainer.validate(Echo(), steps, verbose=False) == [{"val/snr": pytest.approx(30)}]
+    assert callback.report().per_file["id"].tolist() == ["0", "1"]

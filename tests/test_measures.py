@@ -60,6 +60,24 @@ def test_a_function_that_asks_for_whole_signals_is_not_cut_in_silence(pair):
         tk.score(e[:, :1000], r, RATE, dataclasses.replace(tk.measure(worst_gap), whole=True))
 
 
+def test_a_function_of_sources_without_a_reference_gets_the_sources_and_not_the_channels():
+    def share(estimate):
+        power = estimate.square().sum(-1)
+        return power / power.sum(-1, keepdim=True)
+
+    sources = torch.ones(1, 2, 1, 100) * torch.tensor([1.0, 3.0])[:, None, None]
+    scores = tk.score(sources, None, RATE, tk.measure(share, axes=1), source_axis=-3)
+    assert_close(scores["share"], torch.tensor([[[0.1], [0.9]]]))
+
+
+def test_in_joined_results_the_baseline_says_which_way_is_better(corpus):
+    for system, maximize in {"good": True, "noisy": False}.items():
+        tk.evaluate("clean", system, metrics=tk.measure(worst_gap, maximize=maximize)).to_csv(f"{system}.csv")
+    report = tk.Report.load("good.csv", "noisy.csv", baseline="noisy")
+    assert report.summary.loc["good", "worst_gap_improved"] == 1
+    assert set(report.per_file["worst_gap_summary"]) == {"mean, higher is better", "mean, lower is better"}
+
+
 def test_options_give_a_second_column(pair):
     pytest.importorskip("pesq")
     scores = tk.score(*pair, RATE, ["pesq", tk.measure("pesq", "narrow", mode="nb")], workers=0)

@@ -209,6 +209,31 @@ def test_align_does_not_hide_a_nan_in_what_it_cuts(pair):
     assert scores.failed.tolist() == [False, True]
 
 
+@pytest.mark.parametrize("metric", ["usdr", "sa_sdr"])
+def test_nor_in_one_channel_of_a_source(pair, metric):
+    e, r = (x[None, None] for x in pair)  # One stereo source.
+    late = torch.nn.functional.pad(e, (300, 0))
+    late[0, 0, 1, 0] = math.nan
+    scores = tk.score(late, r, RATE, metric, lengths=([32300], [32000]), align=True, source_axis=-3)
+    assert scores[metric].flatten()[-1].isnan()
+
+
+@pytest.mark.slow
+def test_a_compiled_step_that_scores_is_not_compiled_again(pair):
+    graphs = []
+    torch.compiler.reset()
+
+    @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph)
+    def step(e, r):
+        return tk.score(2 * e, r, RATE, "si_sdr,stoi")
+
+    counts = []
+    for _ in range(6):
+        assert_close(step(*(x.clone() for x in pair))["stoi"], tk.stoi(*pair, RATE))
+        counts.append(len(graphs))
+    assert counts[2] == counts[-1]
+
+
 def test_gradients_flow_through_the_differentiable_scores(pair):
     e, r = pair[0].requires_grad_(), pair[1]
     scores = tk.score(e, r, RATE, "si_sdr,ssnr")

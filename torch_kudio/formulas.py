@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+import torch
 from torch import Tensor
 
 from .errors import InputError
@@ -109,7 +110,9 @@ def _published(function: F, formula: Callable[..., Returned], returns: type) -> 
     functools.update_wrapper(function, formula)
     # torch.compile keeps its cache on the code object, so each metric needs its own.
     function.__code__ = function.__code__.replace(co_name=formula.__name__)
-    parameters = [parameter for name, parameter in inspect.signature(formula).parameters.items() if name != "context"]
+    signature = inspect.signature(formula)
+    formula.__dict__["__signature__"] = signature  # `score` reads it at every call, and working it out is slow.
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "context"]
     function.__dict__.update(formula=formula, __signature__=inspect.Signature(parameters, return_annotation=returns))
     return function
 
@@ -127,7 +130,7 @@ def shared(function: F) -> F:
     @functools.wraps(function)
     def once(*arguments: Any, **keywords: Any) -> Any:
         results = getattr(_sharing, "results", None)
-        if results is None or keywords:
+        if results is None or keywords or torch.compiler.is_compiling():  # New ids would make it compile again.
             return function(*arguments, **keywords)
         key = (function, *map(_identity, arguments))
         if key not in results:

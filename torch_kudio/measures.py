@@ -126,7 +126,7 @@ class Measure:
             reference always gets the two signals cut to one length, whatever this says.
         start: Unused. It remains for callers who pass the later arguments by position.
         waits: Whether its result has to be waited for, because it runs in worker processes. It is then started first.
-        rate_as: The argument that gets the sample rate. For PES it is `frame_length`, which makes frames of 1 s.
+        rate_as: A built-in metric's argument for the sample rate. PES has `frame_length`, for frames of 1 s.
         extra: The extra of this package that must be installed for it.
         skipped: The words that explain a skipped item in results, unless its reference is silent.
         muted: What an all-zero estimate scores, if that is a constant. The tests check it; it sets no score.
@@ -175,15 +175,15 @@ class Measure:
 
         return replace(self, name=name, outputs=tuple(output.renamed(rename) for output in self.outputs))
 
-    def columns(self, keys: Collection[str]) -> list[Output]:
-        """The outputs of a result with these `keys`. A user's function that returns a dict has one for each key."""
-        if self.built_in or list(keys) == [MAIN]:
+    def columns(self, result: Collection[str]) -> list[Output]:
+        """The outputs for the keys of a `result`. A user's function that returns a dict has one for each key."""
+        if self.built_in or MAIN in result:
             return list(self.outputs)
         (output,) = self.outputs
         separator = "_" if output.label == output.name else " "  # "level_peak", but "Level peak".
         return [
             replace(output, name=f"{output.name}_{key}", label=f"{output.label}{separator}{key}", key=key)
-            for key in keys
+            for key in result
         ]
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ An item that holds NaN or inf has *failed*: NaN everywhere, its gradient too. A 
 """
 
 import math
+import sys
 from typing import Literal, NamedTuple, TypeAlias
 
 import torch
@@ -57,3 +58,6 @@ def judge(value: Tensor, unscorable: Tensor, witness: Tensor) -> Scores:
     # too, past whatever masks the formula holds.
     poison = torch.zeros_like(witness).masked_fill(~finite, math.nan)
     return Scores(torch.where(skipped, math.nan, value + poison * witness), skipped)
+
+
+sys.modules["torch_kudio.rule"] = sys.modules[__name__]  # Its name in a `ScoreCallback` that release 0.2 has pickled.

@@ -54,6 +54,12 @@ def test_the_report_has_the_logged_numbers(batches):
     )
 
 
+def test_wrong_ids_stop_the_epoch_at_their_batch(batches):
+    steps = [batches[0], batches[1] | {"ids": ["one id for three clips"]}, "a step that is never reached"]
+    with pytest.raises(tk.InputError, match="one id per clip"):
+        validate(tk.lightning.ScoreCallback(RATE, "snr"), steps)
+
+
 def test_no_reference_texts_and_stems(batches):
     pytest.importorskip("jiwer")
     wer = tk.measure("wer", recognizer=lambda clips, rate: ["one two"] * len(clips))

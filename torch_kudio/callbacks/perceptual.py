@@ -160,3 +160,6 @@ def _converted(clip: Samples, sample_rate: int) -> Samples:
         return clip
     estimate, reference = (rates.convert(torch.from_numpy(signal), sample_rate).numpy() for signal in clip)
     return estimate, reference
+
+
+Memory = PesqMemory  # Its name in a `ScoreCallback` that release 0.2 has pickled.

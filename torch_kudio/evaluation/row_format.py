@@ -1,4 +1,4 @@
-"""A `Row` as the flat cells of a line in CSV or JSON, and back. Only this module knows the columns' suffixes.
+"""A `Row` as the flat cells of a line in CSV or JSON, and back. The columns' suffixes and prefix are defined here.
 
 Every later release must read what this writes: add to it, and never change it. docs/results.md describes the columns.
 """
@@ -105,8 +105,11 @@ def label_columns(labels: Sequence[str], rows: Sequence[Row], metrics: Sequence[
 def stored_output(name: str, lines: Sequence[Mapping[str, Any]]) -> Output:
     """The output behind a column, by the first line that states its rule. Its heading may differ from line to line."""
     rule = next((cells[name + RULE_SUFFIX] for cells in lines if name + RULE_SUFFIX in cells), None)
-    if rule is None:
-        return default_output(name)
+    return default_output(name) if rule is None else _with_rule(name, rule)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_rule(name: str, rule: str) -> Output:
     parsed = _RULE.fullmatch(rule)
     if parsed is None:
         raise ValueError(f"{name}{RULE_SUFFIX} is {rule!r}, which names no way to summarise scores")
@@ -127,7 +130,7 @@ def stored_output(name: str, lines: Sequence[Mapping[str, Any]]) -> Output:
 
 
 def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Sequence[str]) -> Row:
-    row = Row(cells["system"], cells["id"], status=cells["status"])
+    row = Row(cells["system"], cells["id"], status=cells.get("status", "ok"))
     for name, value in cells.items():
         if name in groups:
             row.labels[name] = value
@@ -143,11 +146,11 @@ def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Seq
             row.notes = value.split("; ")
 
     for name, output in outputs.items():
+        if name + RULE_SUFFIX in cells:  # In joined results, a line's own rule may differ from the column's.
+            output = row.outputs[name] = _with_rule(name, cells[name + RULE_SUFFIX])
         heading_column = name + HEADING_SUFFIX
         if heading_column in cells and heading_column not in groups:
             row.outputs[name] = _with_heading(output, cells[heading_column])
-        elif name + RULE_SUFFIX in cells:
-            row.outputs[name] = output
     return row
 
 

@@ -101,6 +101,10 @@ class Alignment:
             pair = WholePair(pair.estimate, pair.reference, estimate_lengths, reference_lengths, pair.shape)
         return shaped(shift(pair, delay), pair.shape)
 
+    def poisoned(self, rows: Tensor) -> Tensor:
+        """`rows`, which are shifted `(items, time)` signals, with NaN in the items that held NaN or inf."""
+        return with_nan_where_failed(rows, self.correlation)
+
     def __str__(self) -> str:
         columns = [field.flatten().tolist() for field in (self.delay, self.milliseconds, self.correlation)]
         lines = [_describe(*item) for item in zip(*columns, strict=True)]
@@ -130,6 +134,12 @@ def shift(pair: WholePair, delay: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return torch.where(is_shared, signal.gather(-1, positions), 0)
 
     return from_start(e, e_start), from_start(r, r_start), overlap
+
+
+def with_nan_where_failed(rows: Tensor, correlation: Tensor) -> Tensor:
+    """Make NaN of the shifted rows whose correlation is NaN, in case the shift has cut their NaN or inf off."""
+    one_or_nan = correlation.reshape(-1, 1) * 0 + 1
+    return rows * one_or_nan.to(rows.dtype)
 
 
 def shared_samples(pair: WholePair, delay: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from ..primitives.correlation import Lags, correlate, correlate_centred
 from ..primitives.moments import totals
 from ..primitives.numerics import divide, kaiser_sinc, widest
 from ..primitives.peaks import centred, overlap_correlation, strongest_lag
-from .alignment import Alignment, shaped, shared_samples, shift
+from .alignment import Alignment, shaped, shared_samples, shift, with_nan_where_failed
 
 MIN_CORRELATION = 0.5  # Signals that correlate less are not taken for the same recording.
 MIN_OVERLAP = 256  # Fewer shared samples correlate by chance.
@@ -125,7 +125,7 @@ def align(
     if on_mismatch == "raise" and not related.all():
         raise _mismatch(found, (~related).nonzero().flatten().tolist(), min_correlation)
     e, r, overlap = shift(pair, torch.where(related, found.delay.flatten(), 0))
-    e = masked(_with_nan_where_failed(e, found), overlap)
+    e = masked(with_nan_where_failed(e, found.correlation), overlap)
     return shaped((e, r, overlap), pair.shape)
 
 
@@ -163,12 +163,6 @@ def search(pair: WholePair, sample_rate: int, max_seconds: float | None, fractio
     correlation = correlation.clamp(-1, 1).to(pair.dtype) + 0 * witness  # An item with NaN or inf gets NaN.
     shape = pair.shape
     return Alignment(delay.reshape(shape), correlation.reshape(shape), overlap.reshape(shape), sample_rate)
-
-
-def _with_nan_where_failed(rows: Tensor, alignment: Alignment) -> Tensor:
-    """Shifted rows with NaN in the items that held NaN or inf, even if that lay in the part that was cut off."""
-    one_or_nan = alignment.correlation.reshape(-1, 1) * 0 + 1
-    return rows * one_or_nan.to(rows.dtype)
 
 
 def _means(pair: WholePair, e_lengths: Tensor, r_lengths: Tensor) -> Tensor:

@@ -93,11 +93,11 @@ def least_samples(sample_rate: int) -> int:
 
 
 def _intelligibility(batch: Batch, sample_rate: int, *, extended: bool) -> Scores:
-    scores = opaque(_of_rows, "functional.intelligibility:_of_rows", batch, as_stoi_rate(sample_rate), extended)
+    scores = opaque(_measure, "functional.intelligibility:_measure", batch, as_stoi_rate(sample_rate), extended)
     return scores.shaped(batch.shape, batch.dtype)
 
 
-def _of_rows(batch: Batch, sample_rate: int, extended: bool) -> Scores:
+def _measure(batch: Batch, sample_rate: int, extended: bool) -> Scores:
     e, r, lengths = batch.estimate, batch.reference, batch.lengths
     if e.shape[0] == 0 or e.shape[-1] < least_samples(sample_rate):
         witness = (masked(e, lengths).to(batch.dtype) + masked(r, lengths)).sum(-1)

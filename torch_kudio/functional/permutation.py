@@ -238,6 +238,8 @@ def criterion_of(metric: Callable[..., Tensor], maximize: bool | None, options: 
             return Criterion(functools.partial(_own_scores, metric, options), bool(maximize))
         return Criterion(CustomMetric(metric, options=options).scores, bool(maximize))
 
+    if entries[0].against is None:
+        raise InputError(f"{entries[0].name} takes no reference, so it cannot match sources.")
     output = entries[0].outputs[0]
     pooled = entries[0].axes > 0
     if maximize is None:

@@ -17,7 +17,7 @@ from ..callbacks.dispatch import clips, digest
 from ..catalog.signatures import name_of
 from ..convention import PairLengths, Signal, WholePair, as_whole_pair
 from ..errors import InputError, KudioError, require
-from ..formulas import FormulaResult, metric
+from ..formulas import FormulaResult, Sharing, metric
 from ..measures import MAIN
 from ..scores import Scores
 from .recognition import DEFAULT_MODEL, INSTALL, Recognizer
@@ -163,9 +163,10 @@ def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, char
 def _transcribe(recognize: Recognize, signals: list[Tensor], sample_rate: int) -> list[str]:
     """Call a recogniser, which may be a user's function, and check what it returns."""
     try:
-        texts = recognize(signals, sample_rate)
-        if isinstance(texts, Iterable) and not isinstance(texts, str):
-            texts = list(texts)
+        with Sharing(None):  # Nothing is shared inside a user's code.
+            texts = recognize(signals, sample_rate)
+            if isinstance(texts, Iterable) and not isinstance(texts, str):
+                texts = list(texts)
     except KudioError:
         raise
     except Exception as error:

@@ -14,10 +14,10 @@ from ..evaluation.filling import RowFiller
 from ..evaluation.rows import Row
 from ..measures import Output
 from ..metrics import ledger
-from ..metrics.epoch import Epoch, Tally, interleaved
+from ..metrics.epoch import Epoch, interleaved
 from ..metrics.stems import Stems, split_by_stem, stem_names
 from ..scores import Scores
-from ..scoring.columns import Column, with_improvements
+from ..scoring.columns import Column, check_names_of_improvements, with_improvements
 
 
 @dataclass
@@ -31,16 +31,22 @@ class ScoredBatch:
     stems: Stems
 
     @property
-    def clip_shape(self) -> tuple[int, ...]:
-        """The axes that tell clips apart: those that the ids cover or, without ids, the first."""
-        if self.ids is not None:
-            return tuple(self.ids.shape) if isinstance(self.ids, Tensor) else np.array(self.ids, dtype=object).shape
-        shapes = [tuple(column.scores.value.shape) for column in self.estimate.values()]
-        return min(shapes, key=len)[:1]
+    def shape(self) -> tuple[int, ...]:
+        """The leading axes that all its scores have. A metric such as SA-SDR has fewer than the others."""
+        return min((tuple(column.scores.value.shape) for column in self.estimate.values()), key=len)
+
+    @property
+    def clips(self) -> int:
+        """How many clips it holds: one for each id or, without ids, for each entry of the first axis."""
+        if self.ids is None:
+            return math.prod(self.shape[:1])
+        return self.ids.numel() if isinstance(self.ids, Tensor) else np.array(self.ids, dtype=object).size
 
     def check(self) -> None:
-        """Raise if its ids or the names of its stems do not fit its scores."""
-        self.encode()
+        """Raise now what `encode` would raise at the epoch's end."""
+        check_names_of_improvements(self.estimate, self.mixture)
+        self._stem_names()
+        ledger.check_ids(self.ids, self.shape)
 
     def sample_rate_of(self, clip: int, clips: int) -> int:
         """The rate of one of its clips. Ids may tell several clips apart within one entry of the first axis."""
@@ -134,44 +140,25 @@ def as_epoch(shares: Sequence[RankShare]) -> Epoch:
 
 
 def report_rows(batches_of_ranks: Sequence[Sequence[ScoredBatch]]) -> list[Row]:
-    """The rows of the clips that the logged means have counted, in their order."""
-    numbered_of_ranks = [
-        _numbered(batches, rank, len(batches_of_ranks)) for rank, batches in enumerate(batches_of_ranks)
-    ]
-    rows_by_number: dict[int, list[Row]] = {}
-    for numbered in numbered_of_ranks:
-        for batch, numbers in numbered:
-            rows_of_clips = batch.report_rows(clip_names(batch.ids, numbers))
-            rows_by_number.update(zip(numbers, rows_of_clips, strict=True))
-    return [row for number in _counted_clips(numbered_of_ranks) for row in rows_by_number[number]]
+    """The rows of all ranks' clips, in the dataset's order.
 
-
-def _numbered(batches: Sequence[ScoredBatch], rank: int, ranks: int) -> list[tuple[ScoredBatch, range]]:
-    """Each of a rank's batches with the numbers of its clips, as `DistributedSampler` deals them out to the ranks."""
-    numbered = []
-    first = rank
-    for batch in batches:
-        numbers = range(first, first + math.prod(batch.clip_shape) * ranks, ranks)
-        numbered.append((batch, numbers))
-        first = numbers.stop
-    return numbered
-
-
-def _counted_clips(numbered_of_ranks: Sequence[Sequence[tuple[ScoredBatch, range]]]) -> list[int]:
-    """The numbers of the clips that are left once repeated ids are dropped.
-
-    Each clip's number is encoded as if it were its score. So the very code that reads an epoch's scores decides which
-    clips count, and the report cannot disagree with the logs.
+    Clips are numbered as `DistributedSampler` deals them out to the ranks, and one without an id goes by its number.
+    A report names each file once, so of the clips with one name it has the first, as the logged means do.
     """
-    records_of_ranks = []
-    for numbered in numbered_of_ranks:
-        chunks = []
-        for batch, numbers in numbered:
-            values = torch.tensor(numbers, dtype=torch.float64, device="cpu").reshape(batch.clip_shape)
-            nothing_skipped = torch.zeros_like(values, dtype=torch.bool)
-            chunks.append(ledger.encode({0: Scores(values, nothing_skipped)}, batch.ids))
-        records_of_ranks.append(ledger.joined(chunks))
-    return Tally.of(interleaved(records_of_ranks)).scores.value.long().tolist()
+    ranks = len(batches_of_ranks)
+    rows_by_number: dict[int, list[Row]] = {}
+    for rank, batches in enumerate(batches_of_ranks):
+        first = rank
+        for batch in batches:
+            numbers = range(first, first + batch.clips * ranks, ranks)
+            rows_by_number.update(zip(numbers, batch.report_rows(clip_names(batch.ids, numbers)), strict=True))
+            first = numbers.stop
+
+    rows_by_name: dict[str, list[Row]] = {}
+    for number in sorted(rows_by_number):
+        rows = rows_by_number[number]
+        rows_by_name.setdefault(rows[0].id, rows)
+    return [row for rows in rows_by_name.values() for row in rows]
 
 
 def clip_names(ids: ledger.Ids, numbers: range) -> list[str]:

@@ -19,8 +19,9 @@ from ..errors import DependencyError, InputError, require, warn
 from ..evaluation.report.report import Report
 from ..evaluation.versions import package_versions
 from ..metrics import ledger
-from ..metrics.epoch import Tally, announce, from_all_ranks
-from ..metrics.stems import Stems, as_stems
+from ..metrics.epoch import announce, from_all_ranks
+from ..metrics.ledger import Tally
+from ..metrics.stems import Stems, checked_stems
 from ..scoring.job import Job
 from ..scoring.runnable import try_out
 from .batches import RankShare, ScoredBatch, as_epoch, report_rows
@@ -124,7 +125,7 @@ class ScoreCallback(Callback):
         log_worst: int = 0,
     ) -> None:
         self.sample_rate = as_sample_rate(sample_rate)
-        self.stems = as_stems(stems)
+        self.stems = checked_stems(stems)
         self.measures = scoring.select(metrics, self.sample_rate, pesq_mode, pesq_scale, stems=bool(self.stems))
         self.metrics = tuple(measure.name for measure in self.measures)
         self.permute = permute
@@ -195,6 +196,15 @@ class ScoreCallback(Callback):
     @property
     def state_key(self) -> str:
         return self._generate_state_key(metrics=self.metrics)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Unpickle. One from release 0.2 keeps its options and logged items, but not the report of its last epoch."""
+        vars(self).update(attributes)
+        if "_finished" in attributes:
+            self._pesq_memory = vars(self).pop("_memory")
+            self._logged = vars(self).pop("_finished")
+            self._last_epoch = {}
+            self._clear()
 
     def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         for other in trainer.callbacks:  # type: ignore[attr-defined]
@@ -321,8 +331,7 @@ class ScoreCallback(Callback):
             estimate, mixture = scoring.collect(jobs)
             stems = self.stems or jobs[0].stems  # A metric such as cSDR implies stems, which then go by their numbers.
             batch = ScoredBatch(estimate, mixture, ids, sample_rates, stems)
-            if dataloader not in self._batches:
-                batch.check()  # A mistake should stop the run now, and not at the epoch's end.
+            batch.check()  # A mistake should stop the run now, and not at the epoch's end.
             self._batches.setdefault(dataloader, []).append(batch)
 
     def _finish(self, trainer: "Trainer", module: "LightningModule", stage: str, dataloaders: Any) -> None:

@@ -20,7 +20,8 @@ from ..scores import Scores
 from ..scoring.columns import with_improvements
 from ..scoring.preparation import Clips, Text
 from . import ledger, state
-from .epoch import Epoch, Tally, announce, from_all_ranks, interleaved
+from .epoch import Epoch, announce, from_all_ranks, interleaved
+from .ledger import Tally
 from .stems import Stems, split_by_stem
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,57 +10,8 @@ from torch import Tensor
 
 from ..errors import KudioWarning
 from ..measures import MAIN, Output
-from ..scores import Scores
 from . import ledger
-
-
-class Tally(NamedTuple):
-    """One output's items over an epoch, on the CPU and in the order seen."""
-
-    scores: Scores
-    conflicts: int  # How many clips were dropped as repeats, although their id had first come with another score.
-
-    @classmethod
-    def of(cls, records: Tensor) -> "Tally":
-        """Read one output's records. Of those that share an id and a position, only the first is kept."""
-        table = records.numpy()
-        values = ledger.decode_values(table)
-        first = _first_with_same_id(table)
-        is_first = first == np.arange(len(table))
-        scores = Scores(torch.from_numpy(values[is_first]), torch.from_numpy(table[is_first, ledger.SKIPPED] != 0))
-
-        differs_from_first = ~np.isclose(values, values[first], atol=1e-3, equal_nan=True)
-        clip_numbers = ledger.clip_numbers(records).numpy()
-        return cls(scores, conflicts=len(np.unique(clip_numbers[differs_from_first])))
-
-    def counts(self) -> dict[str, int]:
-        """How many items were scored, were skipped and have failed."""
-        skipped = int(self.scores.skipped.sum())
-        failed = int(self.scores.failed.sum())
-        return {"scored": len(self.scores.value) - skipped - failed, "skipped": skipped, "failed": failed}
-
-    def bad_items_message(self) -> str:
-        """What a warning should say about skipped and failed items. It is empty if there are none."""
-        counts = self.counts()
-        total = len(self.scores.value)
-        clauses = []
-        if counts["skipped"]:
-            clauses.append(
-                f"{counts['skipped']} of {total} items skipped and left out of the mean, in which each source or "
-                "channel counts once (a silent or too short reference, or nothing to measure)"
-            )
-        if counts["failed"]:
-            clauses.append(
-                f"{counts['failed']} of {total} items failed, so the mean is NaN (NaN or inf in a signal, or a scorer "
-                "that crashed)"
-            )
-        return "; ".join(clauses)
-
-    def reused_ids_message(self, ranks: int) -> str:
-        """The same about conflicts. It is empty unless there are more than `DistributedSampler`'s repeats explain."""
-        if self.conflicts < ranks:
-            return ""
-        return f"{self.conflicts} clips were dropped, as their ids had come before with other scores"
+from .ledger import Tally
 
 
 class Epoch:
@@ -138,13 +89,3 @@ def interleaved(records_of_ranks: Sequence[Tensor]) -> Tensor:
 def announce(message: str) -> None:
     """Warn even if an earlier epoch gave the same text, which `warnings.warn` would show only once."""
     warnings.warn_explicit(message, KudioWarning, "torch_kudio.metrics", 0, module="torch_kudio.metrics")
-
-
-def _first_with_same_id(table: np.ndarray) -> np.ndarray:
-    """For each record, the index of the first one with its id and position. One without an id is its own first."""
-    first = np.arange(len(table))
-    with_id = np.flatnonzero(table[:, ledger.ID_KIND] != ledger.NO_ID)
-    keys = table[with_id][:, [ledger.ID_KIND, ledger.ID, ledger.POSITION]]
-    _, first_of_each_key, key_of_each_record = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    first[with_id] = with_id[first_of_each_key[key_of_each_record.ravel()]]
-    return first

@@ -9,7 +9,7 @@ import hashlib
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -36,6 +36,55 @@ NO_ID, INTEGER_ID, TEXT_ID = range(3)
 _TAG_STEP = 256
 
 
+class Tally(NamedTuple):
+    """One output's items over an epoch, on the CPU and in the order seen."""
+
+    scores: Scores
+    conflicts: int  # How many clips were dropped as repeats, although their id had first come with another score.
+
+    @classmethod
+    def of(cls, records: Tensor) -> "Tally":
+        """Read one output's records. Of those that share an id and a position, only the first is kept."""
+        table = records.numpy()
+        values = _decode_values(table)
+        first = _first_with_same_id(table)
+        is_first = first == np.arange(len(table))
+        scores = Scores(torch.from_numpy(values[is_first]), torch.from_numpy(table[is_first, SKIPPED] != 0))
+
+        differs_from_first = ~np.isclose(values, values[first], atol=1e-3, equal_nan=True)
+        conflicting_clips = np.unique(clip_numbers(records).numpy()[differs_from_first])
+        return cls(scores, conflicts=len(conflicting_clips))
+
+    def counts(self) -> dict[str, int]:
+        """How many items were scored, were skipped and have failed."""
+        skipped = int(self.scores.skipped.sum())
+        failed = int(self.scores.failed.sum())
+        return {"scored": len(self.scores.value) - skipped - failed, "skipped": skipped, "failed": failed}
+
+    def bad_items_message(self) -> str:
+        """What a warning should say about skipped and failed items. It is empty if there are none."""
+        counts = self.counts()
+        total = len(self.scores.value)
+        clauses = []
+        if counts["skipped"]:
+            clauses.append(
+                f"{counts['skipped']} of {total} items skipped and left out of the mean, in which each source or "
+                "channel counts once (a silent or too short reference, or nothing to measure)"
+            )
+        if counts["failed"]:
+            clauses.append(
+                f"{counts['failed']} of {total} items failed, so the mean is NaN (NaN or inf in a signal, or a scorer "
+                "that crashed)"
+            )
+        return "; ".join(clauses)
+
+    def reused_ids_message(self, ranks: int) -> str:
+        """The same about conflicts. It is empty unless there are more than `DistributedSampler`'s repeats explain."""
+        if self.conflicts < ranks:
+            return ""
+        return f"{self.conflicts} clips were dropped, as their ids had come before with other scores"
+
+
 def encode(scores_by_tag: Mapping[int, Scores], ids: Ids) -> Tensor:
     """The records of one batch, on the scores' device. Nothing is read back from that device."""
     blanks: dict[tuple[int, ...], Tensor] = {}  # Most outputs of a batch have one shape, and so the same ids.
@@ -54,14 +103,9 @@ def encode(scores_by_tag: Mapping[int, Scores], ids: Ids) -> Tensor:
     return torch.cat(tables)
 
 
-def decode_values(records: np.ndarray) -> np.ndarray:
-    """The records' scores: in float32, unless some of them were computed in float64."""
-    values = records[:, BITS].astype(np.int32).view(np.float32)
-    is_double = records[:, WIDTH_AND_TAG] % _TAG_STEP == 64
-    if is_double.any():
-        values = np.where(is_double, 0, values).astype(np.float64)
-        values[is_double] = records[is_double, BITS].view(np.float64)
-    return values
+def check_ids(ids: Ids, shape: tuple[int, ...]) -> None:
+    """Raise as `encode` would if these ids do not fit scores of this shape."""
+    _records_without_scores(ids, shape, ids.device if isinstance(ids, Tensor) else torch.device("cpu"))
 
 
 def clip_numbers(records: Tensor) -> Tensor:
@@ -102,6 +146,26 @@ def joined(chunks: Sequence[Tensor]) -> Tensor:
     """All records as one tensor on the CPU."""
     no_records = torch.empty(0, COLUMNS, dtype=torch.int64, device="cpu")
     return torch.cat([no_records, *(chunk.cpu() for chunk in chunks)])
+
+
+def _decode_values(records: np.ndarray) -> np.ndarray:
+    """The records' scores: in float32, unless some of them were computed in float64."""
+    values = records[:, BITS].astype(np.int32).view(np.float32)
+    is_double = records[:, WIDTH_AND_TAG] % _TAG_STEP == 64
+    if is_double.any():
+        values = np.where(is_double, 0, values).astype(np.float64)
+        values[is_double] = records[is_double, BITS].view(np.float64)
+    return values
+
+
+def _first_with_same_id(table: np.ndarray) -> np.ndarray:
+    """For each record, the index of the first one with its id and position. One without an id is its own first."""
+    first = np.arange(len(table))
+    with_id = np.flatnonzero(table[:, ID_KIND] != NO_ID)
+    keys = table[with_id][:, [ID_KIND, ID, POSITION]]
+    _, first_of_each_key, key_of_each_record = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    first[with_id] = with_id[first_of_each_key[key_of_each_record.ravel()]]
+    return first
 
 
 def _records_without_scores(ids: Ids, shape: tuple[int, ...], device: torch.device) -> Tensor:

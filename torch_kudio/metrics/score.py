@@ -22,7 +22,7 @@ from . import ledger
 from .base import Accumulator, MetricOptions
 from .epoch import from_all_ranks
 from .state import json_from_tensor, json_to_tensor
-from .stems import Stems, as_stems
+from .stems import Stems, checked_stems
 
 
 class Score(Accumulator):
@@ -66,7 +66,7 @@ class Score(Accumulator):
         stems: Stems = False,
         **kwargs: Unpack[MetricOptions],
     ) -> None:
-        stems = as_stems(stems)
+        stems = checked_stems(stems)
         if sample_rate is not None:
             sample_rate = as_sample_rate(sample_rate)
         (measure,) = as_measures([metric], stems=bool(stems))

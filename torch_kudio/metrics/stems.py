@@ -13,7 +13,7 @@ from ..scoring.columns import Column
 Stems: TypeAlias = bool | Sequence[str]  # Whether the signals are stems, or the stems' names.
 
 
-def as_stems(stems: Stems) -> bool | list[str]:
+def checked_stems(stems: Stems) -> bool | list[str]:
     """The option, checked."""
     if isinstance(stems, bool):
         return stems

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from ..convention import Batch, WholePair
 from ..errors import InputError
-from ..functional.alignment import shift
+from ..functional.alignment import shift, with_nan_where_failed
 from ..functional.delay import MIN_CORRELATION, search
 
 _MOST_LOST = 0.05  # The share of a reference that a shift may leave unscored without a remark.
@@ -21,7 +21,7 @@ class Delays(NamedTuple):
     delay: Tensor  # In samples, positive when the estimate lags. Zero where it is not clear.
     correlation: Tensor
     clear: Tensor  # Whether the signals are alike enough for the delay to be trusted.
-    failed: Tensor  # Whether a channel holds NaN or inf.
+    of_each_channel: Tensor  # Its own correlation, which is NaN if it holds NaN or inf.
 
 
 def required_rate(sample_rate: int | None) -> int:
@@ -47,19 +47,21 @@ def find_delays(pair: WholePair, source_axis: int, sample_rate: int | None, max_
     reference_lengths = pair.own_lengths()[1].reshape(pair.shape)
     clear = (correlation.abs() >= MIN_CORRELATION) & (2 * of_best_channel(alignment.overlap) >= reference_lengths)
     delay = torch.where(clear, of_best_channel(alignment.delay), 0)
-    return Delays(delay, correlation, clear, failed=alignment.correlation.isnan())
+    return Delays(delay, correlation, clear, of_each_channel=alignment.correlation)
 
 
 def shifted_and_cut(pair: WholePair, delays: Delays) -> Batch:
     """The samples that each estimate and its reference share at their delay."""
     estimate, reference, lengths = shift(pair, delays.delay.flatten())
-    return Batch(_still_failing(estimate, delays), reference, lengths, pair.shape)
+    estimate = with_nan_where_failed(estimate, delays.of_each_channel)
+    return Batch(estimate, reference, lengths, pair.shape)
 
 
 def shifted_against_whole(pair: WholePair, delays: Delays) -> WholePair:
     """Each late estimate moved forward, beside all of its reference. An early estimate stays: it lacks the start."""
     estimate, _, lengths = shift(pair, delays.delay.flatten().clamp(min=0))
-    return WholePair(_still_failing(estimate, delays), pair.reference, lengths, pair.reference_lengths, pair.shape)
+    estimate = with_nan_where_failed(estimate, delays.of_each_channel)
+    return WholePair(estimate, pair.reference, lengths, pair.reference_lengths, pair.shape)
 
 
 def shifted_in_step(pair: WholePair, delays: Delays, source_axis: int) -> Batch:
@@ -76,7 +78,8 @@ def shifted_in_step(pair: WholePair, delays: Delays, source_axis: int) -> Batch:
     from_start, _, lengths_from_start = shift(references, start)
     shortened = WholePair(pair.estimate, from_start, pair.estimate_lengths, lengths_from_start, pair.shape)
     estimate, reference, lengths = shift(shortened, delay + start)
-    return Batch(_still_failing(estimate, delays), reference, lengths, pair.shape)
+    estimate = with_nan_where_failed(estimate, delays.of_each_channel)
+    return Batch(estimate, reference, lengths, pair.shape)
 
 
 def shifted_and_padded(pair: WholePair, delays: Delays) -> Batch:
@@ -90,7 +93,8 @@ def shifted_and_padded(pair: WholePair, delays: Delays) -> Batch:
         indices = times + delay
         rows.append(row[torch.where((indices >= 0) & (indices < length), indices, -1)])
     estimate = torch.stack(rows) if rows else pair.estimate.new_zeros(reference.shape)
-    return Batch(_still_failing(estimate, delays), reference, pair.reference_lengths, pair.shape)
+    estimate = with_nan_where_failed(estimate, delays.of_each_channel)
+    return Batch(estimate, reference, pair.reference_lengths, pair.shape)
 
 
 def lengths_differ(pair: WholePair, delays: Delays | None) -> Tensor:
@@ -111,9 +115,3 @@ def _rows_after(shape: tuple[int, ...], axis: int) -> int:
     """The product of the leading axes after one: for the sources of `(..., sources, channels, time)`, the channels."""
     position = len(shape) + 1 + axis  # `axis` counts from the end of the signals, which have time after `shape`.
     return max(math.prod(shape[position + 1 :]), 1)
-
-
-def _still_failing(estimate: Tensor, delays: Delays) -> Tensor:
-    """Make NaN of the rows that held NaN or inf, in case the shift has cut that sample off."""
-    factor = torch.ones_like(delays.failed, dtype=estimate.dtype).masked_fill(delays.failed, math.nan)
-    return estimate * factor.reshape(-1, 1)

@@ -31,23 +31,33 @@ def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Colu
 
     The improvement of a pooled rate is pooled too: from the improvement of its numerator, over the same denominator.
     """
-    numerators = [column.output.parts[0] for column in estimate.values() if column.output.summary == "pooled"]
+    check_names_of_improvements(estimate, mixture)
     improvements = {}
-    for name, column in estimate.items():
-        if name not in mixture or not (column.output.is_score or name in numerators):
-            continue
+    for name in _improvable(estimate, mixture):
+        column = estimate[name]
         output = replace(column.output, name=f"{name}_i")
         if output.summary == "pooled":
             numerator, denominator = output.parts
             output = replace(output, parts=(f"{numerator}_i", denominator))
         improvements[output.name] = column._replace(output=output, scores=column.scores.minus(mixture[name].scores))
+    return {**estimate, **improvements}
 
-    taken = estimate.keys() & improvements.keys()
+
+def check_names_of_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Column]) -> None:
+    """Refuse a metric whose column has the name that an improvement needs."""
+    taken = estimate.keys() & {f"{name}_i" for name in _improvable(estimate, mixture)}
     if taken:
         raise InputError(
             f"The column {min(taken)!r} is an improvement over the mixture. Give your metric another name."
         )
-    return {**estimate, **improvements}
+
+
+def _improvable(estimate: Mapping[str, Column], mixture: Mapping[str, Column]) -> list[str]:
+    """The columns that get an improvement: the scores that the mixture has too, and the numerators of pooled rates."""
+    numerators = [column.output.parts[0] for column in estimate.values() if column.output.summary == "pooled"]
+    return [
+        name for name, column in estimate.items() if name in mixture and (column.output.is_score or name in numerators)
+    ]
 
 
 def in_order_of_clips(parts: Sequence[Mapping[str, Column]], clips: Sequence[Sequence[int]]) -> dict[str, Column]:

@@ -19,7 +19,7 @@ from ..scores import Scores
 from .columns import Column
 from .signals import Signals
 
-_signature = functools.lru_cache(maxsize=128)(inspect.signature)  # Reading one takes as long as a small batch's SNR.
+_CUSTOM_PARAMETERS = inspect.signature(CustomMetric.__call__).parameters
 
 
 class Job:
@@ -113,10 +113,11 @@ class Job:
         arguments: dict[str, Any] = {"estimate": estimate, "lengths": lengths}
         if "reference" in parameters:
             arguments["reference"] = reference
-        if measure.rate_as in parameters and measure.rate_as not in measure.options:
-            if signals.sample_rate is None and parameters[measure.rate_as].default is inspect.Parameter.empty:
+        rate_as = measure.rate_as if measure.built_in else "sample_rate"
+        if rate_as in parameters and rate_as not in measure.options:
+            if signals.sample_rate is None and parameters[rate_as].default is inspect.Parameter.empty:
                 raise InputError("This metric needs a sample_rate.")
-            arguments[measure.rate_as] = signals.sample_rate
+            arguments[rate_as] = signals.sample_rate
         if "workers" in parameters and self._workers is not None and measure.options.get("workers") is None:
             arguments["workers"] = self._workers
         if "context" in parameters:
@@ -186,6 +187,6 @@ def _formula_of(measure: Measure) -> tuple[Callable[..., Returned], Mapping[str,
     """A measure's formula with its options set, and its parameters. A user's function is wrapped to make it one."""
     function: Any = measure.function
     if has_formula(function):
-        return functools.partial(function.formula, **measure.options), _signature(function.formula).parameters
+        return functools.partial(function.formula, **measure.options), inspect.signature(function.formula).parameters
     wrapped = CustomMetric(function, measure.name, measure.options, measure.axes)
-    return wrapped, _signature(CustomMetric.__call__).parameters
+    return wrapped, _CUSTOM_PARAMETERS

@@ -66,17 +66,15 @@ class Signals:
             as_given         no                  no                WER and CER
             estimate_alone   no                  no                metrics without a reference
         """
-        if measure.against is None:
-            return self.estimate_alone
-        if measure.against == "text":
-            return self.as_given
-        if measure.gets_uncut_signals:
-            return self.shifted_uncut
-        if measure.axes == 1:
-            return _with_sources_before_time(self.in_step, self.source_axis)
-        if measure.axes == 2:
-            return self.in_step
-        return self.overlapping
+        if not measure.gets_uncut_signals:
+            view = self.in_step if measure.axes else self.overlapping
+        elif measure.against == "reference":
+            view = self.shifted_uncut
+        elif measure.against == "text" and measure.built_in:
+            view = self.as_given
+        else:
+            view = self.estimate_alone
+        return _with_sources_before_time(view, self.source_axis) if measure.axes == 1 else view
 
     @cached_property
     def overlapping(self) -> View:

@@ -71,12 +71,12 @@ class ClipLoader:
         self.corpus = corpus
         self.settings = settings
         # A long recording is loaded for one system after another, so the last references are kept.
-        self._references = functools.lru_cache(maxsize=1)(self._read_references)
+        self._last_references: tuple[Recording, list[Decoded]] | None = None
 
     def load(self, wanted: RecordingToScore) -> list[Clip]:
         """A clip for each system. With stems, a system may have several."""
         recording = wanted.recording
-        references = self._references(recording.id, recording.reference)
+        references = self._references(recording)
         clips = []
         for system in wanted.systems:
             if self.settings.stems:
@@ -108,9 +108,14 @@ class ClipLoader:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _read_references(self, recording_id: str, paths: Paths) -> list[Decoded]:
-        """`recording_id` is only for the cache: arrays of different recordings may have equal names."""
-        return [BadFile(f"reference {file}") if isinstance(file, BadFile) else file for file in self._read(paths)]
+    def _references(self, recording: Recording) -> list[Decoded]:
+        last = self._last_references  # Read once, since another thread may replace it.
+        if last is not None and last[0] is recording:
+            return last[1]
+        files = self._read(recording.reference)
+        references = [BadFile(f"reference {file}") if isinstance(file, BadFile) else file for file in files]
+        self._last_references = (recording, references)
+        return references
 
     def _read(self, paths: Paths) -> list[Decoded]:
         """A mixture stands for every source, so a path may repeat. It is read once."""

@@ -25,6 +25,7 @@ from .worst import columns_named, find_worst
 if TYPE_CHECKING:
     import pandas
 
+_FACTS = ("metrics", "groups", "baseline", "unmatched", "settings", "versions")
 _LEGENDS = {"mean": "mean ± 95% interval", "median": "median [95% interval]", "pooled": "pooled rate [95% interval]"}
 
 
@@ -81,6 +82,7 @@ class Report:
 
         given: list[Any] = list(rows)
         if not all(isinstance(row, Row) for row in given):
+            given.sort(key=lambda cells: cells["system"] != baseline)  # Its lines decide how a column is summarised.
             given = row_format.to_rows(given, self.metrics, self.groups)
         self._rows: list[Row] = sorted(given, key=lambda row: row.system != baseline)  # The baseline comes first.
         self._blocks_by_columns: dict[tuple[str, ...], dict[tuple[str, ...], Block]] = {}
@@ -270,6 +272,13 @@ class Report:
 
     def __repr__(self) -> str:
         return self.table()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the rows as files do, and no summaries, so that later releases can open it."""
+        return {name: getattr(self, name) for name in _FACTS} | {"_rows": self._lines, "_hints": self._hints}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Report.__init__(self, state["_rows"], hints=state["_hints"], **{name: state[name] for name in _FACTS})
 
     @cached_property
     def _lines(self) -> list[Cells]:

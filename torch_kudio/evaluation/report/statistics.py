@@ -83,3 +83,6 @@ def holm_limit(p_values: Sequence[float], level: float = 0.05) -> float:
             break
         limit = p
     return limit
+
+
+Estimate = Interval  # Its name in a `Report` that release 0.2 has pickled.

@@ -222,3 +222,7 @@ def _is_sum_of_stems(source: str) -> bool:
 def _indices(values: Sequence[str], names: Sequence[str]) -> np.ndarray:
     index_of = {name: index for index, name in enumerate(names)}
     return np.array([index_of[value] for value in values], int)
+
+
+# A `Report` that release 0.2 has pickled holds summaries under these names. They are discarded once it is open.
+Summary, Cell, Shown = ScoreArrays, SystemScore, TableColumn

@@ -61,7 +61,8 @@ def evaluate(
 
     Args:
         reference: The clean audio: a folder, a file, a Kaldi `.scp` list, a CSV manifest, or a list or a dict by id of
-            paths, arrays or tensors. None scores the systems without references.
+            paths, arrays or tensors. None scores the systems without references. (`Corpus` is for the command, as
+            is `Journal` under `resume`.)
         systems: Each system's estimates by its name, in any of those forms or as a column of the manifest. One system
             needs no dict. Files are paired by name. Lists of arrays, and lists with no name in common, are paired by
             position.
