@@ -37,7 +37,7 @@ def headline_table(races: list[Result]) -> str:
     for race in races:
         our_time = _time(race["contenders"][OURS]["seconds"])
         rows.append([race["work"], our_time, fastest_peer(race) or "", _speed(race)])
-    return table(("Task", "Time", "Fastest alternative", "Speed-up"), rows)
+    return table(("Task", "Time", "Compared with", "Speed-up"), rows)
 
 
 def race_rows(race: Result) -> list[list[str]]:

@@ -92,6 +92,7 @@ def test_options_give_a_second_column(pair):
         (lambda: [tk.measure(lambda e, r: (e - r).mean(), "pooled")], "pooled must return one value per item"),
         (lambda: ["snr", tk.measure("snr", zero_mean=True)], "Two metrics fill the column 'snr'"),
         (lambda: [tk.measure("snr", zero_maen=True)], "no option 'zero_maen'"),
+        (lambda: tk.measure(worst_gap, maximize={"gap": False}), "maximize is True or False"),
     ],
 )
 def test_errors_name_the_metric(pair, make, message):
@@ -147,6 +148,7 @@ def test_evaluate_takes_arrays_and_groups_by_rate(corpus):
         report = tk.evaluate(*sides, sample_rate=RATE, metrics="snr")
         assert report.per_file["snr"].tolist() == pytest.approx([0, 5, 10], abs=1e-3)
     assert report.by("sample_rate").loc[("16000", "estimate"), "snr"] == pytest.approx(5, abs=1e-3)
+    assert report.by(["sample_rate"]).equals(report.by("sample_rate"))
 
 
 def test_the_list_of_metrics_is_the_docs_table(capsys):

@@ -9,6 +9,9 @@ failed), or if its reference gives the metric nothing to measure (it is skipped)
 >>> tk.si_sdr(noisy, clean).round()
 tensor([10., 10.])
 
+`score` computes several metrics of a batch in one call, and `evaluate` scores folders of files. `losses` has the
+metrics as losses, `metrics` has torchmetrics classes, and `lightning` has a callback for validation loops.
+
 The public names are those that `__init__.pyi` imports. Each loads on first use, so that the command and the scoring
 workers start without importing torch.
 """

@@ -68,7 +68,7 @@ class WholePair:
         return result_dtype(self.estimate, self.reference)
 
     def own_lengths(self) -> tuple[Tensor, Tensor]:
-        """The samples that count in each row of the estimate, and of the reference."""
+        """The length in samples of each row of the estimate, and of the reference."""
         estimate_lengths = lengths_or_full(self.estimate, self.estimate_lengths)
         reference_lengths = lengths_or_full(self.reference, self.reference_lengths)
         return estimate_lengths, reference_lengths
@@ -233,7 +233,7 @@ def moved(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def lengths_or_full(signal: Tensor, lengths: Tensor | None) -> Tensor:
-    """The samples that count in each row of an `(items, time)` signal."""
+    """The length in samples of each row of an `(items, time)` signal."""
     if lengths is None:
         return torch.full(signal.shape[:1], signal.shape[-1], dtype=torch.int64, device=signal.device)
     return lengths.clamp(0, signal.shape[-1])

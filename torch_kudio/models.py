@@ -33,6 +33,8 @@ class Separation(NamedTuple):
             `(batch, frames, steps)`. A frame's weights sum to 1, unless the frame is padding, where they are 0.
 
     Example:
+        >>> import torch
+        >>> from torch_kudio.models import InformedSeparatorWithAttention
         >>> separator = InformedSeparatorWithAttention(
         ...     mix_encoding_size=8, side_info_encoding_size=8, connector_output_size=8, target_decoding_hidden_size=8
         ... )
@@ -74,6 +76,8 @@ class InformedSeparatorWithAttention(nn.Module):
             `(batch, frames, steps)`.
 
     Example:
+        >>> import torch
+        >>> from torch_kudio.models import InformedSeparatorWithAttention
         >>> separator = InformedSeparatorWithAttention(
         ...     mix_encoding_size=8, side_info_encoding_size=8, connector_output_size=8, target_decoding_hidden_size=8
         ... )

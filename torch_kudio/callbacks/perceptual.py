@@ -1,5 +1,7 @@
 """PESQ (ITU-T P.862 and P.862.2), computed by the `pesq` package."""
 
+from __future__ import annotations
+
 import functools
 from typing import Literal, TypeAlias
 
@@ -47,11 +49,12 @@ def pesq(
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`. Its time axis may differ from the estimate's.
         sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers. If the two signals
-            differ in that, give `(estimate_lengths, reference_lengths)`.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers. If the two signals
+            have different lengths, give `(estimate_lengths, reference_lengths)`.
         mode: "nb" (P.862), "wb" (P.862.2), or "auto", which is wideband from 16 kHz up unless the scale is "raw".
         scale: "lqo" for MOS-LQO, or "raw" for the narrowband score before the mapping of P.862.1.
-        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        workers: How many processes to use. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
 
     Returns:
         The score as `(...)`, from 1.0 for an all-zero estimate to 4.64 (wideband) or 4.55 (narrowband). The raw scale

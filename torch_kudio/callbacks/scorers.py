@@ -1,5 +1,7 @@
 """pystoi, mir_eval and any other NumPy scorer as batched metrics."""
 
+from __future__ import annotations
+
 import functools
 import math
 import numbers
@@ -29,8 +31,9 @@ def stoi(
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
-        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+        workers: How many processes to use. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
 
     Returns:
         The score as `(...)`. It is 0 for an all-zero estimate, and NaN if the reference has less than about 0.4 s of
@@ -59,8 +62,9 @@ def estoi(
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
-        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+        workers: How many processes to use. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
 
     Returns:
         The score as `(...)`. It is 0 for an all-zero estimate, and NaN if the reference has less than about 0.4 s of
@@ -86,8 +90,9 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
-        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+        workers: How many processes to use. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
 
     Returns:
         The SDR as `(...)`, from -120 dB for an all-zero estimate up to 120 dB. An item whose reference is silent gets
@@ -122,7 +127,8 @@ def wrap(
         fn: `fn(estimate, reference) -> float`. It gets two `(time,)` float64 arrays of equal length, finite and without
             padding, and never a silent reference. Lambdas, closures and functions from a notebook work.
         muted: The score of an all-zero estimate, if `fn` should not be asked.
-        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        workers: How many processes to use. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
         timeout: The seconds that one item may take before its worker counts as hung.
 
     Returns:

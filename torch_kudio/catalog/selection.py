@@ -55,6 +55,8 @@ def measure(
         >>> list(tk.score(noisy, clean, 16000, ["sdr", short]))
         ['sdr', 'sdr_short']
     """
+    if maximize not in (None, True, False):
+        raise InputError(f"maximize is True or False, and holds for all of a metric's scores. It is {maximize!r}.")
     if isinstance(metric, functools.partial) and not metric.args:
         options = metric.keywords | options
         metric = metric.func

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from .. import __version__
-from ..catalog import DEFAULT
+from ..catalog import DEFAULT, DEFAULT_FOR_STEMS, DEFAULT_WITHOUT_REFERENCE
 from ..errors import InputError
 from ..evaluation.report.atomic import plot_format
 
@@ -14,6 +14,7 @@ _EXAMPLES = r"""examples:
   torch-kudio score clean.wav enhanced.wav --metrics si_sdr,pesq --align
   torch-kudio score clean/ enhanced/ --match 'fileid_\d+' --csv per_file.csv
   torch-kudio score manifest.csv --by noise --format latex
+  torch-kudio score tt/ separated/ --permute --baseline tt/mix/
   torch-kudio score musdb/test estimates/ --stems --baseline mixture
   torch-kudio score --no-reference enhanced/ --baseline noisy/ --html report.html
 
@@ -93,20 +94,26 @@ def _add_metric_options(group: Any) -> None:
     add(
         "--metrics",
         metavar="NAMES",
-        help=f"names from 'torch-kudio metrics', or MODULE:FUNCTION, with commas (default: {','.join(DEFAULT)})",
+        help=f"names from 'torch-kudio metrics', or MODULE:FUNCTION, with commas (default: {','.join(DEFAULT)}). "
+        f"The default is {','.join(DEFAULT_FOR_STEMS)} with --stems, "
+        f"and {','.join(DEFAULT_WITHOUT_REFERENCE)} with --no-reference",
     )
     add("--pesq-mode", choices=("auto", "wb", "nb"), default="auto", help="auto is wideband from 16 kHz up")
     add("--pesq-scale", choices=("lqo", "raw"), default="lqo", help="MOS-LQO (default), or raw narrowband P.862")
 
     add("--asr", metavar="MODEL", action=_Once, help="for wer and cer: a model of the Hugging Face hub, or a folder")
-    add("--language", metavar="CODE", help="that the recogniser should expect (default: it guesses for each clip)")
-    add("--normalizer", choices=("basic", "english", "none"), help="of the texts for wer and cer (default: basic)")
-    add("--dnsmos-weights", metavar="FOLDER", help="of DNSMOS's ONNX files (default: those of speechmos)")
+    add("--language", metavar="CODE", help="the spoken language (default: the recogniser guesses it for each clip)")
+    add(
+        "--normalizer",
+        choices=("basic", "english", "none"),
+        help="how wer and cer normalise the texts (default: basic)",
+    )
+    add("--dnsmos-weights", metavar="FOLDER", help="a folder with DNSMOS's ONNX files (default: those of speechmos)")
 
 
 def _add_running_options(group: Any) -> None:
     add = group.add_argument
-    add("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+    add("--device", help="a device, such as cpu or cuda:1 (default: CUDA where there is one)")
     add("--workers", metavar="N", type=_count, help="processes for PESQ (default: one for each core)")
     add("--resume", action="store_true", help="go on from the rows that an interrupted run scored")
 
@@ -126,7 +133,7 @@ def _add_show(commands: Any) -> None:
 
 def _add_metrics(commands: Any) -> None:
     metrics = commands.add_parser("metrics", help="list the built-in metrics", description="List the built-in metrics.")
-    metrics.add_argument("--format", choices=("text", "markdown"), default="text")
+    metrics.add_argument("--format", choices=("text", "markdown"), default="text", help="the format of the list")
 
 
 def _add_check(commands: Any) -> None:
@@ -135,14 +142,14 @@ def _add_check(commands: Any) -> None:
         help="test and time the kernels on this machine",
         description="Compare every kernel with plain PyTorch, forward and backward. This also fills the kernel cache.",
     )
-    check.add_argument("--device", help="such as cpu or cuda:1 (default: CUDA where there is one)")
+    check.add_argument("--device", help="a device, such as cpu or cuda:1 (default: CUDA where there is one)")
     check.add_argument("--rebuild", action="store_true", help="compile them again, whatever the cache holds")
 
 
 def _add_output_options(group: Any) -> None:
     """The options that `score` and `show` share."""
     add = group.add_argument
-    add("--format", choices=("text", "markdown", "latex"), default="text", help="of the table on standard output")
+    add("--format", choices=("text", "markdown", "latex"), default="text", help="the format of the printed table")
     add(
         "--by",
         metavar="COLUMNS",
@@ -154,10 +161,15 @@ def _add_output_options(group: Any) -> None:
     add("--csv", metavar="FILE", help="write a row for each file")
     add("--json", metavar="FILE", help="write the rows, the summary, the settings and the package versions")
     add("--plot", metavar="FILE", type=_plot, help="draw the distributions: a PNG, PDF, SVG, EPS, ...")
-    add("--html", metavar="FILE", help="write one page with the table, the files and the worst to hear")
-    add("--no-intervals", dest="intervals", action="store_false", help="print the values alone")
-    add("--worst", metavar="N", type=_count, help="list the N worst files, and put them in the page (default there: 5)")
-    add("--worst-by", metavar="METRIC", help="the metric that says which are worst (default: the first)")
+    add("--html", metavar="FILE", help="write a page with the table and audio players for the worst files")
+    add("--no-intervals", dest="intervals", action="store_false", help="leave out the confidence intervals")
+    add(
+        "--worst",
+        metavar="N",
+        type=_count,
+        help="list the N worst files, also in the HTML page, which has 5 by default",
+    )
+    add("--worst-by", metavar="METRIC", help="the metric that ranks the files (default: the first with a direction)")
 
 
 class _Once(argparse.Action):

@@ -71,7 +71,7 @@ def _with_option(measures: Sequence[Measure], name: str, value: str) -> list[Mea
     """Set an option of each built-in metric that has it."""
     taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
     if not taking_it:
-        raise InputError(f"None of the metrics takes the {name} {value!r}. Add the one that it is for to --metrics.")
+        raise InputError(f"None of the metrics takes a {name}, so {value!r} would not be used. Check --metrics.")
     option: dict = {name: value}
     return [measure(entry, **option) if entry in taking_it else entry for entry in measures]
 

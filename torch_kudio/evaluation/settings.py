@@ -41,7 +41,7 @@ class Settings:
             raise InputError("max_delay is a number of seconds, not negative, and goes with align.")
         has_sources = self.permute or self.stems
         if self.per_source and not has_sources:
-            raise InputError("Rows per source take sources: give --permute (permute=True).")
+            raise InputError("--per-source (per_source=True) needs --permute (permute=True).")
         for measure in self.measures:
             if measure.axes == 2 and not self.stems:
                 raise InputError(f"{measure.name} is for the stems of music: give --stems (stems=True).")

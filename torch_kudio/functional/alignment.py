@@ -1,5 +1,7 @@
 """A measured delay, and the shift that takes it out."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 
@@ -83,7 +85,7 @@ class Alignment:
             estimate: The signal that has the delay, as `(..., time)`. It may have more axes before time than were
                 measured, such as channels, which then share their item's delay.
             reference: The clean signal, as `(..., time)`. Its time axis may differ from the estimate's.
-            lengths: The samples that count in each item, or `(estimate_lengths, reference_lengths)`. By default each
+            lengths: Each item's length in samples, or `(estimate_lengths, reference_lengths)`. By default each
                 item keeps the samples that were shared when it was measured, so give this for longer signals.
 
         Returns:

@@ -5,6 +5,8 @@ needed, and that follows from correlations: with T the references' autocorrelati
 the estimate, the filter x solves (T + loading) x = b, and explains 2 x·b - x T x = x·b + loading |x|² of the estimate.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import torch
@@ -69,7 +71,7 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         filter_length: The taps of the filter on the reference, at most 8192.
 
     Returns:
@@ -99,7 +101,7 @@ def bss_eval(
     Args:
         estimate: The separated sources, as `(..., sources, time)`.
         reference: The true sources, as `(..., sources, time)`.
-        lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, sources)` integers.
+        lengths: For a padded batch, the lengths in samples, such as `(batch,)` or `(batch, sources)` integers.
         filter_length: The taps of the filter on each reference. Sources times taps can be at most 8192.
 
     Returns:

@@ -1,5 +1,7 @@
 """Mel-cepstral distortion, as the URGENT challenge computes it with pysptk and fastdtw."""
 
+from __future__ import annotations
+
 import math
 
 import torch
@@ -43,7 +45,7 @@ def mcd(
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz. At rates other than 8, 16, 22.05, 24, 32, 44.1 and 48 kHz, give `order` and `alpha`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         warp: Match the frames by dynamic time warping, which takes at most 16384 of them: 262 s at 16 kHz, and 87 s at
             48 kHz. Otherwise they are paired in order, at any length.
         order: The order of the mel-cepstra, at most 64. The default depends on the rate, and is 23 at 16 kHz.

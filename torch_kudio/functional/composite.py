@@ -1,5 +1,7 @@
 """CSIG, CBAK, COVL and SSNR (Hu and Loizou 2008): listeners' ratings predicted from PESQ and three frame measures."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 
@@ -76,8 +78,9 @@ def composite(
         estimate: The signal to score, as `(..., time)` in [-1, 1].
         reference: The clean signal, as `(..., time)` in [-1, 1].
         sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
-        workers: How many processes compute PESQ. None is this rank's share of the cores, and 0 is this process.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+        workers: How many processes compute PESQ. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
 
     Returns:
         A `Composite` whose `csig`, `cbak`, `covl` and `ssnr` are each `(...)`. The ratings are NaN where PESQ or `llr`
@@ -119,7 +122,7 @@ def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Leng
         estimate: The signal to score, as `(..., time)` in [-1, 1].
         reference: The clean signal, as `(..., time)` in [-1, 1].
         sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. An item gets NaN if it is shorter than 37.5 ms, or if its reference is silent.
@@ -148,7 +151,7 @@ def llr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengt
         estimate: The signal to score, as `(..., time)` in [-1, 1].
         reference: The clean signal, as `(..., time)` in [-1, 1].
         sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. An item gets NaN if it is shorter than 37.5 ms, or if its reference is silent.
@@ -174,7 +177,7 @@ def wss(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengt
         estimate: The signal to score, as `(..., time)` in [-1, 1].
         reference: The clean signal, as `(..., time)` in [-1, 1].
         sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. An item gets NaN if it is shorter than 37.5 ms, or if its reference is silent.

@@ -1,5 +1,7 @@
 """Delay search by cross-correlation."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from typing import Literal
@@ -52,8 +54,8 @@ def find_delay(
         max_seconds: The largest delay to search for, in either direction. A small one saves time and memory. None
             searches all.
         fractional: Also find the part of the delay that is less than a sample.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers. If the two signals
-            differ in that, give `(estimate_lengths, reference_lengths)`.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers. If the two signals
+            have different lengths, give `(estimate_lengths, reference_lengths)`.
 
     Returns:
         An `Alignment`, whose tensors are `(...)`. Unrelated signals get a delay too, so check its `confident()`. A
@@ -98,8 +100,8 @@ def align(
         min_correlation: An item whose absolute correlation is below this is a mismatch.
         on_mismatch: "raise" refuses a mismatch with an `InputError`. "keep" leaves that item unshifted, and does not
             wait for a GPU.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers. If the two signals
-            differ in that, give `(estimate_lengths, reference_lengths)`.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers. If the two signals
+            have different lengths, give `(estimate_lengths, reference_lengths)`.
 
     Returns:
         `(estimate, reference, lengths)`, ready for any metric. The signals are `(..., time)`, with the shorter of the

@@ -1,5 +1,7 @@
 """The grid of rectangular frames that segmental SNR, PES, EPS and `framewise` share."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -52,7 +54,7 @@ class FrameEnergies(NamedTuple):
     audible: Tensor  # Per item: whether the reference holds anything but zeros.
     witness: Tensor  # Per item: non-finite exactly when it is, between or past its frames too.
 
-    def pooled(self, channels: int) -> "FrameEnergies":
+    def pooled(self, channels: int) -> FrameEnergies:
         """The energies of items that each add up so many consecutive rows."""
         if channels == 1:
             return self
@@ -114,7 +116,7 @@ def framewise(
         reference: The clean signal, as `(..., time)`.
         frame_length: The samples in a frame.
         hop_length: The samples from one frame to the next. The default is `frame_length`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         options: Keyword arguments for the metric, such as `sample_rate` for `stoi`.
 
     Returns:

@@ -1,5 +1,7 @@
 """STOI (Taal et al. 2011) and ESTOI (Jensen and Taal 2016), as pystoi 0.4.1 computes them."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 
@@ -39,7 +41,7 @@ def stoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Leng
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz, from 1000 up. The signals are converted to 10 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The score as `(...)`. It is 1 at best, and 0 for an all-zero estimate. An item gets NaN unless about 0.4 s of
@@ -64,7 +66,7 @@ def estoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Len
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz, from 1000 up. The signals are converted to 10 kHz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The score as `(...)`. It is 1 at best and 0 for an all-zero estimate, and can be slightly negative. An item gets

@@ -5,6 +5,8 @@ whose reference is silent throughout is skipped, one whose estimate is muted thr
 frames from the others.
 """
 
+from __future__ import annotations
+
 import math
 import numbers
 from typing import NamedTuple
@@ -123,7 +125,7 @@ def bss_eval_v4(
         estimate: The separated stems, as `(..., stems, channels, time)`.
         reference: The true stems, as `(..., stems, channels, time)`.
         sample_rate: In Hz.
-        lengths: The samples that count in each track of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each track's length in samples, such as `(batch,)` integers.
         window_seconds: The length of a frame.
         hop_seconds: The time from one frame to the next.
         filter_length: The taps of each filter. Stems times channels times taps can be at most 8192.
@@ -169,7 +171,7 @@ def csdr(
         estimate: The separated stems, as `(..., stems, channels, time)`.
         reference: The true stems, as `(..., stems, channels, time)`.
         sample_rate: In Hz.
-        lengths: The samples that count in each track of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each track's length in samples, such as `(batch,)` integers.
         window_seconds: The length of a frame.
         hop_seconds: The time from one frame to the next.
 
@@ -198,7 +200,7 @@ def usdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Sco
     Args:
         estimate: The separated stems, as `(..., stems, channels, time)`.
         reference: The true stems, as `(..., stems, channels, time)`.
-        lengths: The samples that count in each track of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each track's length in samples, such as `(batch,)` integers.
 
     Returns:
         The SDR as `(..., stems)`. A stem whose reference is silent gets NaN.

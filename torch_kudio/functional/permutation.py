@@ -1,5 +1,7 @@
 """Permutation-invariant scoring: match estimates to references, then score the matched pairs."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -139,7 +141,7 @@ def pit(
         estimate: The separated sources, as `(..., estimates, time)`. There may be more of them than references, up to
             20.
         reference: The true sources, as `(..., references, time)`.
-        lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, references)` integers.
+        lengths: For a padded batch, the lengths in samples, such as `(batch,)` or `(batch, references)` integers.
         maximize: Whether higher is better. The package's metrics and losses know this, and any other function needs it.
         source_axis: The axis of the sources: -2, or -3 for `(..., sources, channels, time)`.
         options: Keyword arguments for the metric, such as `sample_rate` for `stoi`.

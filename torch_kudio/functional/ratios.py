@@ -1,5 +1,7 @@
 """The SNR family: ratios of the energies of the reference r, the estimate e and their difference."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from ..convention import Batch, Lengths, Signal, as_batch, shapes_of
@@ -20,7 +22,7 @@ def snr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, zero_me
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         zero_mean: Remove each signal's mean first.
 
     Returns:
@@ -44,7 +46,7 @@ def si_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, zero
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         zero_mean: Remove each signal's mean first.
 
     Returns:
@@ -67,7 +69,7 @@ def sdi(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scor
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The ratio as `(...)`, not in dB. An item whose reference is silent gets NaN.
@@ -90,7 +92,7 @@ def sa_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> S
     Args:
         estimate: The separated sources, as `(..., sources, time)`.
         reference: The true sources, as `(..., sources, time)`.
-        lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, sources)` integers.
+        lengths: For a padded batch, the lengths in samples, such as `(batch,)` or `(batch, sources)` integers.
 
     Returns:
         One score for each mixture, as `(...)`, up to 120 dB. It is NaN if all of the mixture's references are silent.
@@ -124,7 +126,7 @@ def segmental_snr(
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         frame_length: The samples in a frame.
         hop_length: The samples from one frame to the next.
         skip_silence: Leave out the frames in which the reference is all zeros.

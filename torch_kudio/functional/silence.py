@@ -1,5 +1,7 @@
 """PES and EPS (Schulze-Forster et al. 2019): scores for the silent frames on which SDR is undefined."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from typing import NamedTuple
@@ -70,7 +72,7 @@ def pes(
             of exact zeros is.
         partial_frame: Add a shorter last frame for the samples that are left over.
         pool_channels: Add up the energies over the axis before time, so that `(..., channels, time)` gives `(...)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. An item gets NaN if its reference has no silent frame.
@@ -121,7 +123,7 @@ def eps(
         partial_frame: Add a shorter last frame for the samples that are left over.
         include_silent_reference: Count the frames that are silent in both signals in EPS. The paper does not.
         pool_channels: Add up the energies over the axis before time, so that `(..., channels, time)` gives `(...)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. An item gets NaN if its estimate has no silent frame that counts.
@@ -163,7 +165,7 @@ def silent_frames(
             of exact zeros is.
         partial_frame: Add a shorter last frame for the samples that are left over.
         include_silent_reference: Count the frames that are silent in both signals in EPS. The paper does not.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         A `SilentFrames`, whose fields are `(..., frames)`: `pes` and `eps` in dB, NaN where they do not apply, and the

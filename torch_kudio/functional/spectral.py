@@ -4,6 +4,8 @@ A spectrum is that of `torch.stft` with a periodic Hann window, of each item ref
 longer than half the largest FFT is skipped. A silent reference is scored, except by `lsd`.
 """
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Sequence
@@ -69,7 +71,7 @@ def mrstft(
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         resolutions: The `(n_fft, hop, window)` of each spectrogram, in samples.
         convergence_weight: The weight of the spectral convergence.
         log_weight: The weight of the error of the log magnitudes.
@@ -109,7 +111,7 @@ def stft_distance(
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         windows: The window length of each spectrogram, in samples. Its hop is a quarter of that.
         power: The weight of the logarithmic term. 2 makes it the error of the log power.
         linear_weight: The weight of the error of the magnitudes.
@@ -147,7 +149,7 @@ def mel_distance(
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         windows: The window length of each spectrogram, in samples. Its hop is a quarter of that.
         bands: The number of mel bands for each window.
         power: The weight of the logarithmic term. 2 makes it the error of the log power.
@@ -185,7 +187,7 @@ def compressed_mse(
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         n_fft: The samples in a window.
         hop_length: The samples from one window to the next.
         power: The exponent of the magnitudes, above 0 and at most 2.
@@ -226,7 +228,7 @@ def lsd(
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz. It sets the default frames.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         n_fft: The samples in a frame. The default is 32 ms.
         hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
         rescale: First scale the estimate to fit the reference's waveform. Turn this off if the estimate has a phase of

@@ -1,5 +1,7 @@
 """Plain distances between waveforms, `(..., time) -> (...)`. Lower is better, and a silent reference is scored."""
 
+from __future__ import annotations
+
 from ..convention import Batch, Lengths, Signal, as_batch, lengths_or_full, masked
 from ..formulas import metric
 from ..kernels.opaque import opaque
@@ -14,7 +16,7 @@ def l1(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Score
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. A silent reference is scored, and an item without samples gets NaN.
@@ -39,7 +41,7 @@ def mse(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scor
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
     Returns:
         The mean as `(...)`. A silent reference is scored, and an item without samples gets NaN.

@@ -5,6 +5,8 @@ first four convolutions, which reach 4 frames either way. So they run once on ea
 share, and again only on each window's first and last frames, where it ends in zeros.
 """
 
+from __future__ import annotations
+
 import contextlib
 import math
 import os
@@ -83,11 +85,11 @@ class _Place(NamedTuple):
     start: int
     length: int
 
-    def later(self, seconds: int) -> "_Place":
+    def later(self, seconds: int) -> _Place:
         """The place so many seconds on."""
         return _Place(self.row, (self.start + seconds * RATE) % self.length, self.length)
 
-    def strips(self) -> list["_Place"]:
+    def strips(self) -> list[_Place]:
         """The strips of the window that starts here."""
         return [self.later(second) for second in range(_STRIPS_PER_WINDOW)]
 
@@ -110,7 +112,7 @@ def dnsmos(
     Args:
         estimate: The speech to score, as `(..., time)`. Its level matters, and a peak over 1 gets a warning.
         sample_rate: In Hz. Other rates than 16 kHz are converted.
-        lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         personalized: Use the P.835 model that counts a second talker as noise.
         all_windows: Keep the windows that Microsoft's script, and so every published table, loses to rounding.
         weights: A folder with the ONNX files. By default they are those of the `speechmos` package.

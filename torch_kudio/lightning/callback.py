@@ -69,7 +69,7 @@ class ScoreCallback(Callback):
     not scored.
 
     - `estimate` and `reference`, each `(..., time)`. The reference may be left out if no metric needs it.
-    - `lengths` (optional): the samples that count in each item of a padded batch.
+    - `lengths` (optional): for a padded batch, each item's length in samples.
     - `mixture` (optional): the unprocessed signal. It adds `<name>_i`, the improvement over it.
     - `ids` (optional): an integer or string for each clip. An id counts once, which makes the mean exact under DDP.
     - `text` (optional): what is said in each clip, for WER and CER.
@@ -87,7 +87,8 @@ class ScoreCallback(Callback):
             `<name>/<stem>`, by its name or number, and `<name>` is their average.
         pesq_mode: The `mode` of `pesq`.
         pesq_scale: The `scale` of `pesq`.
-        workers: How many processes compute PESQ. None is this rank's share of the cores, and 0 is this process.
+        workers: How many processes compute PESQ. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
         max_pending: How many batches may wait for PESQ before the loop waits for the oldest.
         prog_bar: Show the means in the progress bar.
         log_worst: Send the audio of so many clips, the worst by the first metric, to TensorBoard or Weights & Biases.
@@ -154,9 +155,10 @@ class ScoreCallback(Callback):
         self._logged: dict[str, Tally] = {}
 
     def report(self, dataloader: int | None = None) -> Report:
-        """The last epoch as `evaluate` would give it: the system `estimate`, with any `mixture` as its baseline.
+        """The last epoch as a `Report` of the system `estimate`, with any `mixture` as its baseline.
 
-        It has the clips of all ranks. If there are several dataloaders, `dataloader` is the index of one.
+        It has the clips of all ranks, without their paths or durations. If there are several dataloaders, `dataloader`
+        is the index of one.
         """
         if not self._last_epoch:
             raise InputError("ScoreCallback has no finished epoch.")

@@ -43,7 +43,7 @@ class Loss(nn.Module):
         Args:
             estimate: The model's output, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+            lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
         Returns:
             A scalar, which is 0 if all items are skipped. If the reduction is "none", the loss of each item as `(...)`.
@@ -71,7 +71,7 @@ class Loss(nn.Module):
         Args:
             estimate: The model's output, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+            lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
         Returns:
             A dict from each term's name to its value, reduced as the loss is. The values add up to the loss.
@@ -85,7 +85,7 @@ class Loss(nn.Module):
         Args:
             estimate: The model's output, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+            lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
         Returns:
             `Scores` with two tensors of shape `(...)`: `value`, which is NaN for a skipped item, and the mask
@@ -99,7 +99,7 @@ class Loss(nn.Module):
         Args:
             estimate: The model's output, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+            lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
         Returns:
             A dict from each term's name to its weighted `Scores`, of shape `(...)`.
@@ -115,7 +115,7 @@ class Loss(nn.Module):
         Args:
             estimate: The model's output, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+            lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
         Returns:
             A dict from each term's name to its weighted `Scores`. They are `(...)`, or lack the channels' axis if the

@@ -63,7 +63,7 @@ class DNSMOSLoss(Loss):
         Args:
             estimate: The model's output, as `(..., time)`.
             reference: It is ignored. Pass `lengths` by keyword, so that they do not land here.
-            lengths: The samples that count in each item of a padded batch, such as `(batch,)` integers.
+            lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
 
         Returns:
             A scalar or, if the reduction is "none", the loss of each item as `(...)`.

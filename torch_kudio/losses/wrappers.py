@@ -235,7 +235,7 @@ class MixITLoss(Wrapper):
         Args:
             estimate: The model's outputs, as `(..., M, time)`.
             reference: The mixtures, as `(..., N, time)`.
-            lengths: The samples that count in a padded batch, such as `(batch,)` or `(batch, N)` integers.
+            lengths: For a padded batch, the lengths in samples, such as `(batch,)` or `(batch, N)` integers.
 
         Returns:
             The index of each output's mixture, as `(..., M)` in int64.

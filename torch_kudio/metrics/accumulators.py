@@ -381,7 +381,8 @@ class PESQ(Accumulator):
         sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
         mode: "nb" (P.862), "wb" (P.862.2), or "auto", which is wideband from 16 kHz up unless the scale is "raw".
         scale: "lqo" for MOS-LQO, or "raw" for the narrowband score before the mapping of P.862.1.
-        workers: How many processes to use. None is this rank's share of the cores, and 0 is this process.
+        workers: How many processes to use. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
         improvement: Subtract the score of the `mixture` that is given to `update`.
         permute: First match the sources of `(..., sources, time)` by SI-SDR.
         kwargs: `source_axis` (-3 if the sources have channels), and the options of `torchmetrics.Metric`.

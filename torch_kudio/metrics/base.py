@@ -122,7 +122,7 @@ class Accumulator(Metric):
         Args:
             estimate: The signal to score, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: The samples that count in each item of a padded batch. `PESQ` and `Score` also take a tuple
+            lengths: For a padded batch, each item's length in samples. `PESQ` and `Score` also take a tuple
                 `(estimate_lengths, reference_lengths)`. For the others, a tuple holds an entry for each clip.
             mixture: The unprocessed signal. It is read only with `improvement=True`.
             ids: An integer or string for each clip. An id that comes again is not counted again.

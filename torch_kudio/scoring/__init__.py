@@ -12,6 +12,8 @@ Accumulators and the callback call `start` and `collect` for each batch too. The
 and no mixture, so it calls `prepare` and runs one `Job` itself.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 
@@ -54,7 +56,7 @@ def score(
         sample_rate: In Hz: one rate, or one for each entry of the first axis.
         metrics: Names (or one string of them with commas), functions and `Measure`s. `torch-kudio metrics` lists the
             names. The default is `snr si_sdr segsnr sdi pesq stoi estoi sdr`, with PESQ only if it is installed.
-        lengths: The samples that count in each item of a padded batch. If the two signals differ in that, give
+        lengths: For a padded batch, each item's length in samples. If the two signals' lengths differ, give
             `(estimate_lengths, reference_lengths)`. PESQ then takes both whole, and the other metrics cut the longer.
         mixture: The unprocessed input, with the reference's lengths. It adds `<name>_i` for each metric: the
             estimate's score minus the mixture's.
@@ -68,10 +70,13 @@ def score(
             `sar` are then those of BSS-eval v4, and `pes` and `eps` pool the channels.
         pesq_mode: The `mode` of `pesq`: "auto", "wb" or "nb".
         pesq_scale: The `scale` of `pesq`: "lqo" or "raw".
-        workers: How many processes compute PESQ. None is this rank's share of the cores, and 0 is this process.
+        workers: How many processes compute PESQ. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
 
     Returns:
-        A dict from each column's name to its scores as `(...)`. An item that cannot be scored has NaN.
+        A dict from each column's name to its scores as `(...)`. An item that cannot be scored has NaN. Some metrics add
+        counts, such as `csdr_dropped`, `wer_errors` and `wer_words`. The WER of a corpus is the sum of its errors over
+        the sum of its words, and not the mean of `wer`.
 
     Example:
         >>> import torch_kudio as tk

@@ -65,5 +65,5 @@ def _group_column(name: str, available: Sequence[str]) -> str:
     if key in available or key == "sample_rate":
         return key
     known = ", ".join(column.removeprefix(GROUP_PREFIX) for column in available)
-    advice = f"the further columns are {known}" if known else "that takes a CSV manifest with such a column"
-    raise InputError(f"Cannot group by {name!r}: {advice}. sample_rate needs none.")
+    advice = f"The manifest's further columns are {known}" if known else "That needs a manifest with such a column"
+    raise InputError(f"Cannot group by {name!r}. {advice}. You can always group by sample_rate.")

@@ -163,5 +163,5 @@ def _footnote(tests: int) -> str:
     if tests == 0:
         return ""
     if tests == 1:
-        return "* Significant at 5% by a paired test (Holm's correction leaves one as it is)."
+        return "* Significant at 5% by a paired test."
     return f"* Significant at 5% by a paired test, after Holm's correction for this table's {tests} tests."

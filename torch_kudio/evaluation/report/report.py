@@ -177,11 +177,12 @@ class Report:
         """The number of rows that have failed."""
         return sum(row.status == "failed" for row in self._rows)
 
-    def by(self, *columns: str) -> "pandas.DataFrame":
+    def by(self, *columns: str | Sequence[str]) -> "pandas.DataFrame":
         """`summary` for each combination of values in a manifest's `columns` or "sample_rate". They lead the index."""
         import pandas
 
-        key_names, blocks = self._blocks(columns)
+        names = [name for argument in columns for name in _as_list(argument)]
+        key_names, blocks = self._blocks(names)
         index = []
         records = []
         for key, block in blocks.items():

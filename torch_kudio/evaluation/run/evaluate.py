@@ -1,5 +1,7 @@
 """`evaluate`: pair the files, check the settings, score, and make the report."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -81,7 +83,8 @@ def evaluate(
         strip: Prefixes or suffixes of names to ignore when pairing.
         pesq_mode: The `mode` of `pesq`: "auto", "wb" or "nb".
         pesq_scale: The `scale` of `pesq`: "lqo" or "raw".
-        workers: How many processes compute PESQ. None is this rank's share of the cores, and 0 is this process.
+        workers: How many processes compute PESQ. The default is one for each core, divided among the ranks of a
+            distributed run. With 0, the calling process does the work.
         museval_json: With `stems`, a folder in which to write the scores of each frame as museval does.
         resume: Where to keep rows as they are scored. A later call with the same path scores only what is new.
         progress: Show a bar if standard error is a terminal.

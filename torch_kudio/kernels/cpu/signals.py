@@ -8,7 +8,7 @@ from .memory import at, get, is_null
 
 @helper
 def length_of(lengths: Any, row: int, time: int) -> int:
-    """The samples that count in a row."""
+    """The length of a row in samples, without its padding."""
     return time if is_null(lengths) else min(max(lengths[row], 0), time)
 
 

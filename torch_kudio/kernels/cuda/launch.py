@@ -58,7 +58,7 @@ def program() -> Values:
 
 @triton.jit
 def length_of(lengths: Pointer, row: Values, time: Values) -> Values:
-    """The samples that count in a row."""
+    """The length of a row in samples, without its padding."""
     length = row * 0 + time
     if lengths is not None:
         length = tl.minimum(tl.maximum(tl.load(lengths + row), 0), length)
