@@ -156,7 +156,10 @@ def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Seq
 
 def _columns_in(lines: Sequence[Mapping[str, Any]], groups: Sequence[str]) -> dict[str, None]:
     """The columns that some line has, in the order in which they first come, without the user's labels."""
-    return dict.fromkeys(name for cells in lines for name in cells if name not in groups)
+    columns: Cells = {}
+    for cells in lines:
+        columns.update(cells)
+    return dict.fromkeys(name for name in columns if name not in groups)
 
 
 def _output_columns(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], groups: Sequence[str]) -> list[str]:

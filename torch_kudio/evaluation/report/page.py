@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import row_format
+from ..row_format import Cells
 from ..rows import Row
 from ..text import printable
 from . import excerpts, tables
@@ -20,6 +21,7 @@ _LOWEST_BAR = 0.04  # Of the highest, so that a single file can be seen.
 def render(
     arrays: ScoreArrays,
     summary_tables: Sequence[Table],
+    lines: Sequence[Cells],
     column_types: Mapping[str, str],
     ranking: Ranking | None,
     *,
@@ -27,7 +29,7 @@ def render(
     notes: Sequence[str],
     about: Mapping[str, str],
 ) -> bytes:
-    """The page. `column_types` are those of the saved rows, and `about` holds the footer's versions and models."""
+    """The page. `lines` are the rows of `arrays` as they are saved, and `about` lists versions and models."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -50,7 +52,7 @@ def render(
         cards=_cards(arrays, ranking, has_paths) if ranking else [],
         has_paths=has_paths,
         range_db=excerpts.RANGE_DB,
-        data=_table_of_files(arrays, column_types),
+        data=_table_of_files(arrays, lines, column_types),
         legend=legend,
         notes=notes,
         about=about,
@@ -97,14 +99,13 @@ def _cards(arrays: ScoreArrays, ranking: Ranking, has_paths: bool) -> list[dict[
     return list(cards.values())
 
 
-def _table_of_files(arrays: ScoreArrays, column_types: Mapping[str, str]) -> dict[str, Any]:
+def _table_of_files(arrays: ScoreArrays, lines: Sequence[Cells], column_types: Mapping[str, str]) -> dict[str, Any]:
     """The saved rows, column by column, for the page's script. Each metric is followed by its change from the baseline.
 
     A cell of text holds an index into `strings`, since texts repeat: systems share a clip's text, for one.
     """
     outputs = {column.output.name: column.output for column in arrays.columns.values()}
     of_several_kinds = {column.output.name for key, column in arrays.columns.items() if key != column.output.name}
-    lines = [row_format.to_cells(row) for row in arrays.rows]
     names = row_format.readable_columns(column_types, without_headings_of=outputs.keys() - of_several_kinds)
     names = [name for name in names if any(name in cells for cells in lines)]
     names.sort(key=lambda name: name in ("status", "reason", "note"))  # These go last.

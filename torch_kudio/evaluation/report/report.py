@@ -243,6 +243,7 @@ class Report:
         content = page.render(
             self._arrays,
             [self._table(grouping, show_improved=True) for grouping in _groupings(by)],
+            self._lines,
             self._column_types,
             find_worst(self._arrays, worst, worst_by),
             legend=self.legend,
