@@ -430,10 +430,12 @@ def _warn_of_items(tallies: Mapping[str, Tally], ranks: int) -> None:
     """Give one warning for the epoch, in which the metrics that have the same problem share a line."""
     keys_by_problem: dict[str, list[str]] = {}
     for key, tally in tallies.items():
-        if tally.bad_items_message():
-            keys_by_problem.setdefault(tally.bad_items_message(), []).append(key)
-        if tally.reused_ids_message(ranks):
-            keys_by_problem.setdefault(f"{tally.reused_ids_message(ranks)} (give each clip its own id)", []).append(key)
+        bad_items = tally.bad_items_message()
+        if bad_items:
+            keys_by_problem.setdefault(bad_items, []).append(key)
+        reused_ids = tally.reused_ids_message(ranks)
+        if reused_ids:
+            keys_by_problem.setdefault(f"{reused_ids} (give each clip its own id)", []).append(key)
     if keys_by_problem:
         announce("\n".join(f"{', '.join(keys)}: {problem}." for problem, keys in keys_by_problem.items()))
 

@@ -79,7 +79,7 @@ class Tally(NamedTuple):
         return "; ".join(clauses)
 
     def reused_ids_message(self, ranks: int) -> str:
-        """The same about conflicts. It is empty unless there are more than `DistributedSampler`'s repeats explain."""
+        """What a warning should say about reused ids. It is empty if `DistributedSampler`'s repeats explain them."""
         if self.conflicts < ranks:
             return ""
         return f"{self.conflicts} clips were dropped, as their ids had come before with other scores"

@@ -87,7 +87,7 @@ class Signals:
 
     @cached_property
     def in_step(self) -> View:
-        """The same, but the references of one clip's sources are all cut alike, and so stay in step."""
+        """Like `overlapping`, but the references of one clip's sources are all cut alike, and so stay in step."""
         if self.delays is None or self.stems:
             return self.overlapping
         return _view_of_batch(aligning.shifted_in_step(self.pair, self.delays, self.source_axis))

@@ -121,19 +121,19 @@ def evaluate(
     measures = scoring.select(metrics, None, pesq_mode, pesq_scale, stems=stems, has_reference=corpus.has_reference)
     settings = Settings(measures, align, max_delay, mono, permute, per_source, stems)
     settings.check(corpus, text_given=text is not None, museval_json=museval_json is not None)
-    all_settings = settings  # With the measures that are computed and not reported.
-    if museval_json is not None:
+    run_settings = settings
+    if museval_json is not None:  # The run then also computes museval's frames, which the report leaves out.
         museval.make_folder(museval_json)
-        all_settings = dataclasses.replace(settings, measures=(*measures, museval.FRAMES))
+        run_settings = dataclasses.replace(settings, measures=(*measures, museval.FRAMES))
     workers = worker_count(workers)
     ranks = Ranks(distributed)
     device = ranks.device(device)
-    models = try_out(all_settings.measures, None)
+    models = try_out(run_settings.measures, None)
 
     journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
     # The command's process ends after one run, and a small corpus is scored before the kernels would have loaded.
     with kernels.paused() if is_command and is_small(corpus) else nullcontext():
-        rows = score_files(corpus, all_settings, models, device, workers, journal, ranks, progress=progress)
+        rows = score_files(corpus, run_settings, models, device, workers, journal, ranks, progress=progress)
         hints = delay_hints(corpus, settings, rows)
     if museval_json is not None:
         frames = museval.take_frames(rows)
@@ -187,7 +187,7 @@ def _is_output_of(measure: Measure, output: Output) -> bool:
 
 
 def _record_unscored(outputs: Sequence[Output], rows: Sequence[Row]) -> None:
-    """Saved results describe an output in the rows that have its scores. If no row has, describe it in the first."""
+    """Describe in the first row each output that no row has a score of, or saved results would not say what it is."""
     scored = {name for row in rows for name in (*row.scores, *row.texts)}
     for output in outputs:
         if output.name not in scored and output != OUTPUTS.get(output.name):

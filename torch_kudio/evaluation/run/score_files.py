@@ -104,8 +104,9 @@ def _journal_keys(
     keys = {}
     for recording in recordings:
         for system in corpus.systems:
-            for source in settings.sources_of(corpus, system):
-                keys[system, recording.id, source] = row_key(recording, system, source, which_run, code)
+            for place in _places(recording, system, corpus, settings):
+                _, _, source = place
+                keys[place] = row_key(recording, system, source, which_run, code)
     return keys
 
 
