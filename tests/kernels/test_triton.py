@@ -27,11 +27,16 @@ def check(*arguments, **environment):
     [
         ("snr", "si_sdr", "si_sdr-capped", "sdi", "sa_sdr", "pit_ratio", "pit_pooled", "segsnr-odd", "pes", "sdr"),
         ("stoi", "estoi", "aligned"),
+        ("mrstft", "stft_distance", "mel_distance", "compressed_mse", "lsd"),
     ],
-    ids=["ratios", "stoi"],
+    ids=["ratios", "stoi", "spectra"],
 )
 def test_the_interpreter_agrees_with_plain(names):
     assert check("interpret", *names, TRITON_INTERPRET="1").count("equal:") == len(names)
+
+
+def test_long_spectra_go_in_pieces():
+    assert check("pieces", TRITON_INTERPRET="1").count("equal:") == 6
 
 
 def test_gradients_reach_the_end_of_a_row_just_under_two_billion_samples():

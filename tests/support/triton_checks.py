@@ -3,6 +3,7 @@
 `interpret` compares them with the plain versions; `compile` builds them for real cards and looks for register spills.
 """
 
+import functools
 import os
 import re
 import subprocess
@@ -18,7 +19,8 @@ from triton.backends.compiler import GPUTarget
 
 import torch_kudio as tk
 from torch_kudio import kernels, losses
-from torch_kudio.kernels.cuda import launch, moments, tiles
+from torch_kudio.kernels.cuda import launch, moments, spectra, tiles
+from torch_kudio.primitives import spectra as plain_spectra
 
 from ..properties.test_devices import FUSED_LOSSES, Operations
 from .cases import CASES, RATE, assert_same, signals, with_gradients
@@ -36,6 +38,23 @@ def interpret(names):
         os.environ["TORCH_KUDIO_KERNELS"] = "1"
         assert_same(with_gradients(function, *pair), expected, case.tolerance)
         print("equal:", case.name)
+
+
+def spectra_in_pieces():
+    """Pieces of several rows and of part of a row, at an odd size, give what the plain version gives."""
+    e, r = (x[:, 0, 3000:4500].double() for x in signals())
+    lengths = [1500, 1203, 20]
+    for function in (
+        functools.partial(tk.mrstft, resolutions=[(101, 30, 77)], linear_weight=1),
+        functools.partial(tk.mel_distance, sample_rate=RATE, windows=[128], bands=[40]),
+        functools.partial(tk.lsd, sample_rate=RATE, n_fft=99),
+    ):
+        os.environ["TORCH_KUDIO_KERNELS"] = "0"
+        expected = with_gradients(function, e, r, lengths)
+        os.environ["TORCH_KUDIO_KERNELS"] = "1"
+        for spectra.BUDGET in (2000, 13000):
+            assert_same(with_gradients(function, e, r, lengths), expected, 1e-12, 1e-10)
+            print("equal:", function.func.__name__)
 
 
 def last_block():
@@ -93,6 +112,10 @@ def compile_for(capability):
         losses.SDRLoss(),
         losses.STOILoss(RATE),
         losses.ESTOILoss(RATE),
+        losses.MRSTFTLoss(),
+        losses.MelLoss(RATE),
+        losses.CompressedMSELoss(),
+        losses.LSDLoss(RATE),
     ):
         with_gradients(loss, e.bfloat16(), r, [12000, 9000, 100])
     tk.pit(tk.sdi, e.flatten(0, 1), r.flatten(0, 1))
@@ -114,8 +137,11 @@ def compile_for(capability):
 if __name__ == "__main__":
     warnings.simplefilter("error", tk.KernelWarning)
     kernels.BACKENDS["cpu"] = "cuda"  # CPU tensors stand in for the device's.
+    plain_spectra._has_kernel_for = lambda n_fft, signal: True
     if sys.argv[1] == "interpret":
         interpret(sys.argv[2:])
+    elif sys.argv[1] == "pieces":
+        spectra_in_pieces()
     elif sys.argv[1] == "last_block":
         last_block()
     elif sys.argv[1] == "launches":

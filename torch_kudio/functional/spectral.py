@@ -18,11 +18,11 @@ from torch import Tensor
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int
 from ..errors import InputError
 from ..formulas import metric
-from ..kernels.interface import Spectra
+from ..kernels.interface import Spectra, frame_counts
 from ..kernels.opaque import opaque
 from ..primitives.moments import energies
 from ..primitives.numerics import divide, root, widest
-from ..primitives.spectra import frame_counts, spectral_sums
+from ..primitives.spectra import spectral_sums
 from ..scores import Scores, judge
 
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))

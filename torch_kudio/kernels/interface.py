@@ -1,7 +1,7 @@
 """What the plain primitives and both kernel backends must agree on."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -82,6 +82,11 @@ class Spectra(NamedTuple):
     knee: float = 0.0
     bands: int = 0
     sample_rate: int = 0
+
+
+def frame_counts(lengths: Any, spec: Spectra) -> Any:
+    """The frames in so many samples, which are more than none. `lengths` is a number or a tensor."""
+    return (lengths - spec.n_fft % 2) // spec.hop + 1
 
 
 class Polyphase(NamedTuple):

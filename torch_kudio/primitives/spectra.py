@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +9,11 @@ from torch.nn.functional import pad
 
 from .. import kernels
 from ..convention import masked, within
-from ..kernels.interface import Spectra
+from ..kernels.interface import Spectra, frame_counts
 from .numerics import constant, root, widest
 
 CPU_BUDGET, DEVICE_BUDGET = 2**18, 2**24  # Samples of frames at once: what a cache holds, or what fills a GPU.
-_LARGEST_FUSED = 2**13
+_LARGEST_ON_CPU = 2**13
 
 
 def spectral_sums(e: Tensor, r: Tensor, lengths: Tensor, spec: Spectra) -> Tensor:
@@ -22,15 +21,14 @@ def spectral_sums(e: Tensor, r: Tensor, lengths: Tensor, spec: Spectra) -> Tenso
     window = constant(_hann, e, e.dtype, spec.window)
     filters = constant(_triangles, e, e.dtype, spec.n_fft, spec.bands, spec.sample_rate)
     options = (lengths, spec, window, filters)
-    smooth = spec.n_fft <= _LARGEST_FUSED and spec.n_fft % 2 == 0 and 30**13 % spec.n_fft == 0
-    if kernels.find("spectra.sums", e, r) and smooth:
+    if kernels.find("spectra.sums", e, r) and _has_kernel_for(spec.n_fft, e):
         return kernels.fused("spectra.sums", _sums, (e, r), *options)
     return kernels.lean(_in_blocks, _in_blocks_backward, _sums, (e, r), *options)
 
 
-def frame_counts(lengths: Any, spec: Spectra) -> Any:
-    """The frames in so many samples, which are more than none."""
-    return (lengths - spec.n_fft % 2) // spec.hop + 1
+def _has_kernel_for(n_fft: int, signal: Tensor) -> bool:
+    """cuFFT takes any size. The CPU kernel's own FFT takes small, even sizes without a prime factor above 5."""
+    return not signal.is_cpu or (n_fft <= _LARGEST_ON_CPU and n_fft % 2 == 0 and 30**13 % n_fft == 0)
 
 
 def mel_filters(device: torch.device, n_fft: int, bands: int, sample_rate: int) -> Tensor:
