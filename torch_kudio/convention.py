@@ -232,6 +232,11 @@ def moved(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda")
 
 
+def can_read(tensor: Tensor) -> bool:
+    """Whether the host may look at a tensor's values: not while compiling, nor while a CUDA graph is captured."""
+    return is_concrete(tensor) and not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 def lengths_or_full(signal: Tensor, lengths: Tensor | None) -> Tensor:
     """The length in samples of each row of an `(items, time)` signal."""
     if lengths is None:

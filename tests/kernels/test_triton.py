@@ -36,7 +36,7 @@ def test_the_interpreter_agrees_with_plain(names):
 
 
 def test_long_spectra_go_in_pieces():
-    assert check("pieces", TRITON_INTERPRET="1").count("equal:") == 6
+    assert check("pieces", TRITON_INTERPRET="1").count("equal:") == 8
 
 
 def test_gradients_reach_the_end_of_a_row_just_under_two_billion_samples():

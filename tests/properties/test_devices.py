@@ -106,7 +106,10 @@ def test_a_fused_loss_allocates_only_the_gradient(loss):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    "function", [delays] + [case.function for case in CASES], ids=["delay"] + [c.name for c in CASES]
+    "function",
+    [delays]
+    + [case.loss() if case.name == "lsd" else case.function for case in CASES],  # lsd() checks its fitted gain.
+    ids=["delay"] + [c.name for c in CASES],
 )
 @pytest.mark.parametrize("lengths_on", ["list", "cuda"])
 def test_nothing_synchronises(function, lengths_on):

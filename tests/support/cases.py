@@ -116,6 +116,7 @@ CASES = [
     ),
     _case("compressed_mse", tk.compressed_mse, losses.CompressedMSELoss, distance=True, hop_length=300),
     _case("lsd", tk.lsd, losses.LSDLoss, sample_rate=RATE),
+    _case("lsd-clamped", tk.lsd, losses.LSDLoss, sample_rate=RATE, clamp=True, rescale=False),
     Case("l1", tk.l1, losses.L1Loss, distance=True, has_kernel=False),
     _case("mse", tk.mse, losses.MSELoss, distance=True),
     Case("usdr", _stems),

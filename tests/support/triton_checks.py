@@ -48,6 +48,7 @@ def spectra_in_pieces():
         functools.partial(tk.mrstft, resolutions=[(101, 30, 77)], linear_weight=1),
         functools.partial(tk.mel_distance, sample_rate=RATE, windows=[128], bands=[40]),
         functools.partial(tk.lsd, sample_rate=RATE, n_fft=99),
+        functools.partial(tk.lsd, sample_rate=RATE, n_fft=64, clamp=True, floor=1e-3),
     ):
         os.environ["TORCH_KUDIO_KERNELS"] = "0"
         expected = with_gradients(function, e, r, lengths)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
-from ..convention import Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int
+from ..convention import PairLengths, Signal, WholePair, as_batch, as_sample_rate, as_whole_pair, masked, positive_int
 from ..errors import InputError
 from ..formulas import metric
 from ..kernels.interface import DECIBEL
@@ -14,7 +16,7 @@ from ..primitives.cepstra import FRAME, HOP, mel_cepstra, warped_distance
 from ..primitives.moments import totals
 from ..primitives.numerics import widest
 from ..scores import Scores, judge
-from .spectral import rescaled
+from .gain import rescaled, warn_if_gain_collapses
 
 MAX_WARPED_FRAMES = 2**14
 _MAX_ORDER = 64
@@ -30,29 +32,33 @@ def mcd(
     reference: Signal,
     sample_rate: int,
     *,
-    lengths: Lengths = None,
+    lengths: PairLengths = None,
+    rescale: bool = True,
     warp: bool = True,
     order: int | None = None,
     alpha: float | None = None,
 ) -> Scores:
-    """Mel-cepstral distortion in dB, as the URGENT challenge computes it. Lower is better, and there is no gradient.
+    """Mel-cepstral distortion in dB, by default as the URGENT challenge computes it. Lower is better.
 
-    The estimate is first scaled to fit the reference's waveform, which is unreliable if it is delayed or has a phase of
-    its own. Frames have 1024 samples and a hop of 256. The distance between two frames is (10 / ln 10) sqrt(2 sum d²),
-    where d is the difference of their mel-cepstra with c[0].
+    Frames have 1024 samples and a hop of 256. The distance between two frames is (10 / ln 10) sqrt(2 sum d²), where d
+    is the difference of their mel-cepstra with c[0]. There is no gradient. For TTS or a vocoder, pass `rescale=False`.
 
     Args:
         estimate: The signal to score, as `(..., time)`.
         reference: The clean signal, as `(..., time)`.
         sample_rate: In Hz. At rates other than 8, 16, 22.05, 24, 32, 44.1 and 48 kHz, give `order` and `alpha`.
-        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers. Signals that are
+            taken whole may have `(estimate_lengths, reference_lengths)`.
+        rescale: First scale the estimate to fit the reference's waveform. That fails, with a warning, if the estimate
+            is delayed or has a phase of its own. With `rescale=False` and `warp`, both signals are taken whole, however
+            their lengths differ.
         warp: Match the frames by dynamic time warping, which takes at most 16384 of them: 262 s at 16 kHz, and 87 s at
             48 kHz. Otherwise they are paired in order, at any length.
         order: The order of the mel-cepstra, at most 64. The default depends on the rate, and is 23 at 16 kHz.
         alpha: The all-pass constant, from 0 to 0.7. The default depends on the rate, and is 0.42 at 16 kHz.
 
     Returns:
-        The mean distance as `(...)`. An item gets NaN if it is shorter than a frame, or if its reference is silent.
+        The mean distance as `(...)`. An item gets NaN if its reference is silent or shorter than a frame.
 
     Example:
         >>> import torch_kudio as tk
@@ -60,32 +66,46 @@ def mcd(
         >>> tk.mcd(noisy, clean, 16000).round(), tk.mcd(clean, clean, 16000).round()
         (tensor([12.]), tensor([0.]))
     """
-    batch = as_batch(estimate, reference, lengths)
     order, alpha = _order_and_alpha(sample_rate, order, alpha)
-    device = batch.estimate.device if widest(batch.estimate) == torch.float64 else torch.device("cpu")
-    e = batch.estimate.detach().to(device)
-    r = batch.reference.detach().to(device)
-    row_lengths = lengths_or_full(batch.estimate, batch.lengths).to(device)
+    if warp and not rescale:
+        pair = as_whole_pair(estimate, reference, lengths)
+    else:
+        batch = as_batch(estimate, reference, lengths)  # type: ignore[arg-type]
+        pair = WholePair(batch.estimate, batch.reference, batch.lengths, batch.lengths, batch.shape)
+        if rescale:
+            warn_if_gain_collapses(batch, "MCD")
 
-    sums = totals(e, r, row_lengths)
-    witness = sums.ee + sums.rr
-    frame_counts = ((row_lengths - FRAME) // HOP + 1).clamp(min=0) * (sums.rr != 0)
-    scored_frames = frame_counts * witness.isfinite()  # No work is spent on an item that holds NaN or inf.
-    most_frames = max(scored_frames.tolist(), default=0)
+    device = pair.estimate.device if widest(pair.estimate) == torch.float64 else torch.device("cpu")
+    e, r = pair.estimate.detach().to(device), pair.reference.detach().to(device)
+    e_lengths, r_lengths = (own.to(device) for own in pair.own_lengths())
+    e_energy, r_energy = totals(e, e, e_lengths).ee, totals(r, r, r_lengths).ee
+    witness = e_energy + r_energy
+    unscorable = (r_lengths < FRAME) | (r_energy == 0)
+    scored = ~unscorable & witness.isfinite()  # No work is spent on an item that holds NaN or inf.
+    e_frames, r_frames = _frames_in(e_lengths) * scored, _frames_in(r_lengths) * scored
+    most_frames = max(torch.maximum(e_frames, r_frames).tolist(), default=0)
     if warp and most_frames > MAX_WARPED_FRAMES:
         limit = MAX_WARPED_FRAMES * HOP // as_sample_rate(sample_rate)
         raise InputError(f"MCD's time warping takes at most {limit} s at this rate. Cut the clips, or pass warp=False.")
 
-    distance = torch.zeros_like(sums.ee)
+    distance = torch.zeros_like(witness)
     if most_frames > 0:
-        e_cepstra = mel_cepstra(rescaled(e, r, row_lengths), scored_frames, order, alpha)
-        r_cepstra = mel_cepstra(masked(r, row_lengths).double(), scored_frames, order, alpha)
+        e = rescaled(e, r, e_lengths) if rescale else masked(e, e_lengths).double()
+        if e.shape[-1] < FRAME:
+            e = pad(e, (0, FRAME - e.shape[-1]))
+        e_cepstra = mel_cepstra(e, e_frames, order, alpha)
+        r_cepstra = mel_cepstra(masked(r, r_lengths).double(), r_frames, order, alpha)
         if warp:
-            distance = warped_distance(e_cepstra, r_cepstra, scored_frames)
+            distance = warped_distance(e_cepstra, r_cepstra, e_frames, r_frames)
         else:
-            distance = (e_cepstra - r_cepstra).norm(dim=-1).sum(-1) / scored_frames.clamp(min=1)
-    scores = judge(DECIBEL * math.sqrt(2) * distance, frame_counts == 0, witness).shaped(batch.shape, batch.dtype)
-    return Scores(scores.value.to(batch.estimate.device), scores.skipped.to(batch.estimate.device))
+            distance = (e_cepstra - r_cepstra).norm(dim=-1).sum(-1) / r_frames.clamp(min=1)
+    scores = judge(DECIBEL * math.sqrt(2) * distance, unscorable, witness).shaped(pair.shape, pair.dtype)
+    return Scores(scores.value.to(pair.estimate.device), scores.skipped.to(pair.estimate.device))
+
+
+def _frames_in(lengths: Tensor) -> Tensor:
+    """The whole frames in so many samples. A shorter estimate is padded to one, so that it cannot escape its score."""
+    return ((lengths - FRAME) // HOP + 1).clamp(min=1)
 
 
 def _order_and_alpha(sample_rate: int, order: int | None, alpha: float | None) -> tuple[int, float]:

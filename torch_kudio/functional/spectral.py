@@ -15,15 +15,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int
+from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, positive_int
 from ..errors import InputError
 from ..formulas import metric
-from ..kernels.interface import Spectra, frame_counts
+from ..kernels.interface import LSD_KINDS, Spectra, frame_counts
 from ..kernels.opaque import opaque
 from ..primitives.moments import energies
 from ..primitives.numerics import divide, root, widest
 from ..primitives.spectra import spectral_sums
 from ..scores import Scores, judge
+from .gain import rescaled, warn_if_gain_collapses
 
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
 MAX_FFT = 2**17
@@ -46,7 +47,10 @@ class Distance(NamedTuple):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
         """The distance of each item of `(..., time)` signals."""
-        batch = as_batch(estimate, reference, lengths)
+        return self.of_batch(as_batch(estimate, reference, lengths))
+
+    def of_batch(self, batch: Batch) -> Scores:
+        """The same for signals that have been checked."""
         options = (self.spectra, self.weights, self.convergence, self.rescale)
         return opaque(_distance, "functional.spectral:_distance", batch, *options).shaped(batch.shape, batch.dtype)
 
@@ -217,12 +221,13 @@ def lsd(
     rescale: bool = True,
     log10: bool = False,
     floor: float = 1e-8,
+    clamp: bool = False,
 ) -> Scores:
     """Log-spectral distance, by default as the URGENT challenge computes it. Lower is better.
 
     With E and R the magnitude spectrograms of the estimate and the reference, it is the mean over frames of the RMS
     over bins of ln(R² / (E + floor)² + floor). For the LSD of bandwidth extension, pass
-    `n_fft=2048, hop_length=512, rescale=False, log10=True`.
+    `n_fft=2048, hop_length=512, rescale=False, log10=True, clamp=True`.
 
     Args:
         estimate: The signal to score, as `(..., time)`.
@@ -232,9 +237,10 @@ def lsd(
         n_fft: The samples in a frame. The default is 32 ms.
         hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
         rescale: First scale the estimate to fit the reference's waveform. Turn this off if the estimate has a phase of
-            its own, as a vocoder's output does.
+            its own, as a vocoder's output does. Otherwise such an estimate gets a warning.
         log10: Take the logarithm to base 10 instead of the natural one.
         floor: The constant in the formula, from 1e-15 to 1.
+        clamp: Take ln max(R², floor) - ln max(E², floor) instead, on `torch.stft`'s frames with their reflected ends.
 
     Returns:
         The distance as `(...)`. An item gets NaN if it is no longer than half of a frame, or if its reference is
@@ -247,7 +253,11 @@ def lsd(
         >>> print(f"{tk.lsd(0.1 * noise, noise, 16000, rescale=False, log10=True):.2f}")  # The powers differ by 10².
         2.00
     """
-    return log_spectral(sample_rate, n_fft, hop_length, rescale, log10, floor).scores(estimate, reference, lengths)
+    distance = log_spectral(sample_rate, n_fft, hop_length, rescale, log10, floor, clamp)
+    batch = as_batch(estimate, reference, lengths)
+    if rescale:
+        warn_if_gain_collapses(batch, "LSD")
+    return distance.of_batch(batch)
 
 
 def multi_resolution(resolutions: Sequence[Sequence[int]], convergence: float, log: float, linear: float) -> Distance:
@@ -289,7 +299,9 @@ def compressed(n_fft: int, hop: int, power: float, share: float) -> Distance:
     return Distance((spec,), (1 - share, share, 0.0, 0.0))
 
 
-def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, log10: bool, floor: float) -> Distance:
+def log_spectral(
+    rate: int, n_fft: int | None, hop: int | None, rescale: bool, log10: bool, floor: float, clamp: bool
+) -> Distance:
     """The options of `lsd`."""
     if not (isinstance(floor, (int, float, numbers.Real)) and 1e-15 <= floor <= 1):
         raise InputError(f"floor must be a number from 1e-15 to 1, not {floor!r}.")
@@ -298,21 +310,17 @@ def log_spectral(rate: int, n_fft: int | None, hop: int | None, rescale: bool, l
         hop = rate * _LSD_HOP_MS // 1000 if n_fft is None else positive_int(n_fft, "n_fft") // 2
     if n_fft is None:
         n_fft = rate * _LSD_FRAME_MS // 1000
-    spec = _checked(Spectra("lsd", n_fft, hop, window=n_fft, floor=float(floor)))
+    if clamp:
+        spec = _checked(Spectra("clamped_lsd", n_fft, hop, window=n_fft, floor=0.0, knee=float(floor) ** 0.5))
+    else:
+        spec = _checked(Spectra("lsd", n_fft, hop, window=n_fft, floor=float(floor)))
     weight = (spec.n_fft // 2 + 1) ** 0.5 / (math.log(10) if log10 else 1)
     return Distance((spec,), (weight, 0.0, 0.0, 0.0), rescale=bool(rescale))
 
 
-def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
-    """The multiple of each estimate that is nearest to its reference, at the widest precision."""
-    ee, rr, error = energies(e, r, lengths)
-    er = (ee + rr - error) / 2
-    return masked(e, lengths) * (er / (ee + 1e-8)).unsqueeze(-1)
-
-
 def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
     distance = Distance(tuple(Spectra(*spec) for spec in spectra), *options)
-    is_lsd = distance.spectra[0].kind == "lsd"
+    is_lsd = distance.spectra[0].kind in LSD_KINDS
     e, r = batch.estimate.to(batch.dtype), batch.reference.to(batch.dtype)
     given_lengths = batch.lengths
     if is_lsd and widest(e) != torch.float64:  # LSD needs float64, so it moves to the CPU, as SDR and MCD do.

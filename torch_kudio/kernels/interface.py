@@ -23,6 +23,7 @@ ZERO_COLUMN = 1e-10  # ESTOI's columns come from unit rows, so less power than t
 NEWTON_STEPS, NEWTON_TOLERANCE = 100, 1e-3  # For mel-cepstra. What a last step leaves is about its square.
 
 KINDS = ("snr", "si_sdr", "sdi", "error")
+LSD_KINDS = ("lsd", "clamped_lsd")
 
 
 def rows(signal: Tensor) -> Tensor:
@@ -72,9 +73,10 @@ class Spectra(NamedTuple):
     - "compressed": the squared errors of the magnitudes and of the complex bins, both raised to the power `knee`
       after `floor` is added to the power.
     - "lsd": each frame's root of the sum of ln(R² / (E + floor)² + floor)². Only here are the ends not reflected.
+    - "clamped_lsd": the same, with E and R at least `knee`.
     """
 
-    kind: Literal["magnitudes", "compressed", "lsd"]
+    kind: Literal["magnitudes", "compressed", "lsd", "clamped_lsd"]
     n_fft: int
     hop: int
     window: int

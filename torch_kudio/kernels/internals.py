@@ -53,6 +53,12 @@ def recording() -> Iterator[None]:
         yield
 
 
+def is_unused(storage: torch.UntypedStorage) -> bool:
+    """Whether no tensor is left on this memory."""
+    use_count = getattr(torch._C, "_storage_Use_Count", None)
+    return use_count is not None and use_count(storage._cdata) == 1
+
+
 def openmp_parallel() -> Any:
     """`GOMP_parallel` of torch's own OpenMP, or None where that is not GNU-compatible, as on Windows."""
     path = getattr(torch._C, "__file__", None)

@@ -165,9 +165,10 @@ class LSDLoss(_SpectralLoss):
         n_fft: The samples in a frame. The default is 32 ms.
         hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
         rescale: First scale the estimate to fit the reference's waveform. Turn this off if the estimate has a phase of
-            its own, as a vocoder's output does.
+            its own, as a vocoder's output does. Unlike `lsd`, the loss does not warn of such an output.
         log10: Take the logarithm to base 10 instead of the natural one.
         floor: The constant that keeps the logarithm finite, from 1e-15 to 1.
+        clamp: Clamp both powers to at least `floor`, instead of adding it.
         reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
 
     Example:
@@ -186,6 +187,8 @@ class LSDLoss(_SpectralLoss):
         rescale: bool = True,
         log10: bool = False,
         floor: float = 1e-8,
+        clamp: bool = False,
         reduction: Reduction = "mean",
     ) -> None:
-        super().__init__(spectral.log_spectral(sample_rate, n_fft, hop_length, rescale, log10, floor), reduction)
+        distance = spectral.log_spectral(sample_rate, n_fft, hop_length, rescale, log10, floor, clamp)
+        super().__init__(distance, reduction)

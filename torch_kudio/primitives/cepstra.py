@@ -31,9 +31,12 @@ def mel_cepstra(x: Tensor, counts: Tensor, order: int, alpha: float) -> Tensor:
     return out
 
 
-def warped_distance(a: Tensor, b: Tensor, counts: Tensor) -> Tensor:
-    """The mean Euclidean distance on the path of least total distance between the first `counts` frames of each row."""
-    return kernels.run("cepstra.warp", _warp, (a, b), counts)
+def warped_distance(a: Tensor, b: Tensor, a_counts: Tensor, b_counts: Tensor) -> Tensor:
+    """The mean Euclidean distance on the path of least total distance between so many frames of each row.
+
+    Each step depends on the one before, so a GPU's cepstra go to the CPU for this.
+    """
+    return kernels.run("cepstra.warp", _warp, (a.cpu(), b.cpu()), a_counts.cpu(), b_counts.cpu()).to(a.device)
 
 
 def _hamming(device: torch.device) -> Tensor:
@@ -66,21 +69,22 @@ def _fit(power: Tensor, tables: Tensor, order: int) -> Tensor:
     return c
 
 
-def _warp(a: Tensor, b: Tensor, counts: Tensor) -> Tensor:
+def _warp(a: Tensor, b: Tensor, a_counts: Tensor, b_counts: Tensor) -> Tensor:
     """One antidiagonal at a time. A cell holds its path's total and length, one place after its frame of `a`."""
-    frames, result = int(counts.max()), a.new_zeros(len(a))
-    a, b = a[:, :frames], b[:, :frames].flip(1)
-    older, old = (a.new_full((2, len(a), frames + 1), math.inf) for _ in range(2))
+    a_frames, b_frames, result = int(a_counts.max()), int(b_counts.max()), a.new_zeros(len(a))
+    a, b = a[:, :a_frames], b[:, :b_frames].flip(1)
+    older, old = (a.new_full((2, len(a), a_frames + 1), math.inf) for _ in range(2))
     older[:, :, 0] = 0
-    for diagonal in range(2 * frames - 1):
-        low, high = max(diagonal - frames + 1, 0), min(diagonal, frames - 1) + 1
+    items = torch.arange(len(a), device=a.device)
+    for diagonal in range(a_frames + b_frames - 1):
+        low, high = max(diagonal - b_frames + 1, 0), min(diagonal, a_frames - 1) + 1
         best = older[..., low:high]
         for other in (old[..., low:high], old[..., low + 1 : high + 1]):
             best = torch.where(other[0] < best[0], other, best)
         older, old = old, torch.full_like(old, math.inf)
-        shift = frames - 1 - diagonal
+        shift = b_frames - 1 - diagonal
         old[0, :, low + 1 : high + 1] = best[0] + (a[:, low:high] - b[:, low + shift : high + shift]).norm(dim=-1)
         old[1, :, low + 1 : high + 1] = best[1] + 1
-        total, steps = old[..., diagonal // 2 + 1]
-        result = torch.where(2 * counts - 2 == diagonal, total / steps, result)
+        total, steps = old[:, items, a_counts]
+        result = torch.where(a_counts + b_counts - 2 == diagonal, total / steps, result)
     return result

@@ -30,6 +30,8 @@ def convert(signal: Tensor, change: Fraction) -> Tensor:
     signal = signal.to(torch.promote_types(signal.dtype, torch.float32))
     if change == 1 or not signal.shape[-1]:
         return signal
+    if signal.is_cuda and signal.dtype != torch.float64:  # cuDNN would convolve float32 in TF32, 60 dB less exactly.
+        return convert(signal.double(), change).float()
     up, down = change.as_integer_ratio()
     resample = _resampler(up, down, signal.dtype, signal.device)
     block, margin = (_BLOCK // down + 1) * down, (2 * ZERO_CROSSINGS // min(up, down) + 1) * down

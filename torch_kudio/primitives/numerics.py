@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
+from ..convention import can_read
 from ..kernels.interface import DECIBEL, GUARD
-from ..kernels.internals import is_concrete
 
 WITHOUT_FLOAT64 = ("mps",)
 
@@ -49,7 +49,7 @@ def soft_cap(value: Tensor, max_db: float) -> Tensor:
 
 def constant(build: Callable[..., Tensor], like: Tensor, dtype: torch.dtype, *arguments: Hashable) -> Tensor:
     """`build(device, *arguments)` for the device of `like`, built once where it can be kept."""
-    if is_concrete(like) and not (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+    if can_read(like):
         return _kept(build, like.device, dtype, arguments)
     return _built(build, like.device, dtype, arguments)
 

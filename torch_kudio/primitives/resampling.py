@@ -15,6 +15,7 @@ from .numerics import constant, kaiser_sinc, widest
 RATE = 10_000
 LANES = 16  # Outputs that share a window of inputs.
 WINDOW_BUDGET = 2**22  # Elements of input windows that the plain version gathers at once.
+_TAPS_AT_ONCE = 2**18
 
 
 def plan_for(sample_rate: int, lanes: int) -> Polyphase:
@@ -36,19 +37,27 @@ def resample(signal: Tensor, lengths: Tensor | None, gain: Tensor, sample_rate: 
 
 def weights(plan: Polyphase, like: Tensor, dtype: torch.dtype, *, adjoint: bool = False) -> Tensor:
     """The `(groups, window, lanes)` weights of a plan, or of the plan with up and down swapped that is its adjoint."""
-    return constant(_weights, like, dtype, plan, plan.down if adjoint else plan.up)
+    return constant(_weights, like, dtype, plan, plan.down if adjoint else plan.up, dtype)
 
 
-def _weights(device: torch.device, plan: Polyphase, total: int) -> Tensor:
+def _weights(device: torch.device, plan: Polyphase, total: int, dtype: torch.dtype) -> Tensor:
     def taps(time: Tensor) -> Tensor:
         rate = max(plan.up, plan.down)
         return kaiser_sinc(time.double() / rate, max(plan.reach / rate, 0.5), 5.65326)
 
-    group = torch.arange(plan.groups, device=device).reshape(-1, 1, 1)
-    output = group * plan.lanes + torch.arange(plan.lanes, device=device)
-    source = plan.start(group) + torch.arange(plan.window, device=device).unsqueeze(-1)  # type: ignore[arg-type]
-    scale = total / taps(torch.arange(-plan.reach, plan.reach + 1, device=device)).sum()
-    return scale * taps(output * plan.down - source * plan.up)
+    # At a rate such as 383,999 Hz the filter has millions of taps, so it is worked out in parts.
+    times = range(-plan.reach, plan.reach + 1, _TAPS_AT_ONCE)
+    parts = (torch.arange(first, min(first + _TAPS_AT_ONCE, times.stop), device=device) for first in times)
+    scale = total / sum(taps(part).sum() for part in parts)
+
+    table = torch.empty(plan.groups, plan.window, plan.lanes, dtype=dtype, device=device)
+    groups_at_once = max(_TAPS_AT_ONCE // (plan.window * plan.lanes), 1)
+    for first in range(0, plan.groups, groups_at_once):
+        group = torch.arange(first, min(first + groups_at_once, plan.groups), device=device).reshape(-1, 1, 1)
+        output = group * plan.lanes + torch.arange(plan.lanes, device=device)
+        source = plan.start(group) + torch.arange(plan.window, device=device).unsqueeze(-1)  # type: ignore[arg-type]
+        table[first : first + groups_at_once] = scale * taps(output * plan.down - source * plan.up)
+    return table
 
 
 def _resample(

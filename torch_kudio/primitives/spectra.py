@@ -9,11 +9,12 @@ from torch.nn.functional import pad
 
 from .. import kernels
 from ..convention import masked, within
-from ..kernels.interface import Spectra, frame_counts
+from ..kernels.interface import LSD_KINDS, Spectra, frame_counts
 from .numerics import constant, root, widest
 
 CPU_BUDGET, DEVICE_BUDGET = 2**18, 2**24  # Samples of frames at once: what a cache holds, or what fills a GPU.
 _LARGEST_ON_CPU = 2**13
+_LARGEST_MATRIX = 2**22  # Up to so many bins times bands, a matrix product is the fastest way to the mel bands.
 
 
 def spectral_sums(e: Tensor, r: Tensor, lengths: Tensor, spec: Spectra) -> Tensor:
@@ -49,7 +50,7 @@ def _triangles(device: torch.device, n_fft: int, bands: int, sample_rate: int) -
     mels = torch.arange(-1, bands + 3, dtype=torch.float64, device=device) * (last / (bands + 1))
     edges = torch.where(mels < 15, mels * 200 / 3, 1000 * ((mels - 15) * step).exp())
     hertz = torch.arange(n_fft // 2 + 1, dtype=torch.float64, device=device) * (sample_rate / n_fft)
-    band = (hertz.unsqueeze(-1) >= edges[2:-2]).sum(-1)
+    band = torch.bucketize(hertz, edges[2:-2], right=True)
     before, low, high, after = (edges.gather(0, band + shift) for shift in range(4))
     rise = ((hertz - low) / (high - low)).clamp(0, 1)
     return torch.stack([band.double(), 2 * rise / (after - low), 2 * (1 - rise) / (high - before)], -1)
@@ -59,6 +60,17 @@ def _matrix(filters: Tensor, bands: int) -> Tensor:
     band, rise, fall = filters.unsqueeze(-1).unbind(-2)
     each = torch.arange(bands, device=filters.device)
     return rise * (band == each) + fall * (band == each + 1)
+
+
+def _in_bands(magnitudes: Tensor, filters: Tensor, bands: int) -> Tensor:
+    """The mel bands, added up in float64, which neither autocast nor TF32 touches."""
+    wide = magnitudes.to(widest(magnitudes))
+    if len(filters) * bands <= _LARGEST_MATRIX:
+        return (wide @ _matrix(filters, bands).to(wide.dtype)).to(magnitudes.dtype)
+    band, rise, fall = filters.unbind(-1)
+    sums = wide.new_zeros(*wide.shape[:-1], bands + 2)  # It has a spare band at each end.
+    sums = sums.index_add(-1, band.long() + 1, wide * rise).index_add(-1, band.long(), wide * fall)
+    return sums[..., 1:-1].to(magnitudes.dtype)
 
 
 def _extended(x: Tensor, lengths: Tensor, spec: Spectra) -> Tensor:
@@ -83,13 +95,14 @@ def _of_frames(e: Tensor, r: Tensor, counts: Tensor, spec: Spectra, window: Tens
             (a * p.sqrt() - b * q.sqrt()).square(),
             (x * a.unsqueeze(-1) - y * b.unsqueeze(-1)).square().flatten(-2),
         ]
-    elif spec.kind == "lsd":
+    elif spec.kind in LSD_KINDS:
+        if spec.knee:
+            p, q = p.clamp(min=spec.knee**2), q.clamp(min=spec.knee**2)
         terms = [root((q / (root(p) + spec.floor).square() + spec.floor).log().square().sum(-1, keepdim=True))]
     else:
         a, b = (power.clamp(min=spec.floor).sqrt() if spec.floor else root(power) for power in (p, q))
-        if spec.bands:  # In float64, which neither autocast nor TF32 touches.
-            matrix = _matrix(filters, spec.bands).to(widest(e))
-            a, b = ((level.to(matrix.dtype) @ matrix).to(e.dtype) for level in (a, b))
+        if spec.bands:
+            a, b = _in_bands(a, filters, spec.bands), _in_bands(b, filters, spec.bands)
         ratio = a.clamp(min=spec.knee) / b.clamp(min=spec.knee) if spec.knee else a / b
         terms = [(a - b).square(), b.square(), ratio.log().abs(), (a - b).abs()]
     each = torch.stack([term.sum(-1) for term in terms], 1).to(widest(e))

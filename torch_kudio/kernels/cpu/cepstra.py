@@ -88,16 +88,16 @@ def _fit(work: Any) -> None:
 
 @Kernel
 def _warp(work: Any) -> None:
-    a, b, counts, items, frames, n, scratch, out = work[0][2]
+    a, b, a_counts, b_counts, items, a_frames, frames, n, scratch, out = work[0][2]
     near = at(scratch, seat(work) * 3 * frames)
     totals, steps = at(near, frames), at(near, 2 * frames)
     for item in share(work, items):
-        count = counts[item]
-        for i in range(count):
+        count = b_counts[item]
+        for i in range(a_counts[item]):
             for j in range(count):
                 near[j] = 0
             for m in range(n):
-                x, y = a[(item * frames + i) * n + m], at(b, (item * n + m) * frames)
+                x, y = a[(item * a_frames + i) * n + m], at(b, (item * n + m) * frames)
                 for j in range(count):
                     near[j] += (x - y[j]) * (x - y[j])
             corner, corner_steps, left, left_steps = math.inf if i else 0.0, 0.0, math.inf, 0.0
@@ -121,9 +121,10 @@ def fit(power: Tensor, tables: Tensor, order: int) -> Tensor:
     return out
 
 
-def warp(a: Tensor, b: Tensor, counts: Tensor) -> Tensor:
-    items, frames, n = a.shape
+def warp(a: Tensor, b: Tensor, a_counts: Tensor, b_counts: Tensor) -> Tensor:
+    (items, a_frames, n), frames = a.shape, b.shape[1]
     threads, out = threads_for(items, a.numel() * frames), empty(items, dtype=torch.float64)
     scratch = empty(threads, 3 * frames, dtype=torch.float64)
-    _warp(threads, a.contiguous(), b.mT.contiguous(), counts.contiguous(), items, frames, n, scratch, out)
+    counts = (a_counts.contiguous(), b_counts.contiguous())
+    _warp(threads, a.contiguous(), b.mT.contiguous(), *counts, items, a_frames, frames, n, scratch, out)
     return out

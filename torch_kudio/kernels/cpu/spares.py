@@ -1,45 +1,45 @@
 """Memory that kernels' outputs had before. Fresh pages cost more than a gradient takes to write.
 
-Between two training steps the model frees enough that malloc gives its pages back to the system. So a few blocks are
-kept here. A tensor borrows a view of one, and the block returns when the last tensor on that view is gone.
+Between two training steps the model frees enough that malloc gives its pages back to the system. So the latest blocks
+are kept here. Each is an ordinary storage of torch's, and is lent again once nothing else refers to it.
 """
 
-import weakref
+import sys
 from collections import deque
 from contextlib import suppress
 
-import numpy as np
 import torch
 
+from ..internals import is_unused
+
 LEAST, MOST = 2**19, 2**25  # Bytes of a block.
-HELD = 2**26  # Bytes of all blocks that wait.
+HELD = 2**26  # Bytes of all blocks that are kept.
 
-_free: deque[np.ndarray] = deque()  # Only single calls touch it, which need no lock: a block can return at any moment.
+# Only single calls touch it, which need no lock. A thread takes a block out before it looks at it.
+_blocks: deque[torch.UntypedStorage] = deque()
 
 
-def lend(size: int) -> np.ndarray:
-    """So many bytes, from a block that is at most twice as large."""
-    block = None
+def lend(size: int) -> torch.UntypedStorage:
+    """At least so many bytes, in a block that is at most twice as large."""
     with suppress(IndexError):  # Another thread has taken the last.
-        for _ in range(len(_free)):
-            if size <= len(block := _free.pop()) <= 2 * size:
-                break
-            _free.appendleft(block)
-            block = None
-    if block is None:
-        block = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
-    view = block[:size]
-    weakref.finalize(view, _give_back, block).atexit = False
-    return view
+        for _ in range(len(_blocks)):
+            block = _blocks.pop()
+            if block.is_shared() or not block.resizable():  # Another process, or NumPy, has been given it.
+                continue
+            # A user may hold the storage without a tensor. Our own references are `block` and the call's argument.
+            if size <= block.nbytes() <= 2 * size and is_unused(block) and sys.getrefcount(block) <= 2:
+                _blocks.append(block)
+                return block
+            _blocks.appendleft(block)
+
+    block = torch.UntypedStorage(size, device="cpu")
+    _blocks.append(block)
+    with suppress(IndexError):
+        while sum(kept.nbytes() for kept in _blocks.copy()) > HELD:
+            _blocks.popleft()
+    return block
 
 
 def release() -> None:
-    """Free the blocks that wait."""
-    _free.clear()
-
-
-def _give_back(block: np.ndarray) -> None:
-    _free.append(block)
-    with suppress(IndexError):
-        while sum(map(len, _free.copy())) > HELD:
-            _free.popleft()
+    """Free the blocks that no tensor uses."""
+    _blocks.clear()

@@ -17,8 +17,8 @@ from .memory import at, is_null, null
 from .simd import VECTOR_BYTES, lanes, load, store, transpose, where_at_most, zeros_like
 from .team import seat, share
 
-MAGNITUDES, COMPRESSED, LSD = range(3)
-_KINDS = {"magnitudes": MAGNITUDES, "compressed": COMPRESSED, "lsd": LSD}
+MAGNITUDES, COMPRESSED, LSD, CLAMPED_LSD = range(4)
+_KINDS = {"magnitudes": MAGNITUDES, "compressed": COMPRESSED, "lsd": LSD, "clamped_lsd": CLAMPED_LSD}
 
 
 @helper
@@ -74,8 +74,8 @@ def _to_bands(levels: Any, out: Any, bins: int, bands: int, filters: Any) -> Any
 
 
 @helper
-def _log_ratio(e: Any, r: Any, floor: float) -> tuple[Any, Any]:
-    ratio = r / (e + floor)
+def _log_ratio(e: Any, r: Any, floor: float, knee: float) -> tuple[Any, Any]:
+    ratio = where_at_most(r, knee, knee, r) / (where_at_most(e, knee, knee, e) + floor)
     return log(ratio * ratio + floor), ratio
 
 
@@ -104,9 +104,9 @@ def _terms(
             im, gap = _apart(load(e_bins, 2 * k + w), p, load(r_bins, 2 * k + w), q), _apart(root(x), p, root(y), q)
             a, b = a + gap * gap, b + re * re + im * im
         else:
-            term = _log_ratio(x, y, floor)[0]
+            term = _log_ratio(x, y, floor, knee)[0]
             a = a + term * term
-    store(out, 0, root(a) if kind == LSD else a)
+    store(out, 0, root(a) if kind >= LSD else a)
     store(out, w, b)
     store(out, 2 * w, c)
     store(out, 3 * w, d)
@@ -115,7 +115,7 @@ def _terms(
 @helper
 def _apart(x: Any, p: Any, y: Any, q: Any) -> Any:
     """x p - y q, exactly zero for equal signals, even if a product is fused with the difference."""
-    return (x - y) * p + y * (p - q)
+    return where_at_most(size(x - y) + size(p - q), 0, 0, x * p - y * q)
 
 
 @helper
@@ -137,9 +137,9 @@ def _slopes(
             store(out, k, (x - y) * g0 * 2 + x * g1 + logged + _sign(x - y, g3))
         else:
             e = y if side else x
-            term, ratio = _log_ratio(e, x if side else y, floor)
-            slope = g0 * term * ratio * 2 / ((ratio * ratio + floor) * (e + floor))
-            store(out, k, slope if side else slope * ratio * -1)
+            term, ratio = _log_ratio(e, x if side else y, floor, knee)
+            slope = g0 * term * ratio * 2 / ((ratio * ratio + floor) * (where_at_most(e, knee, knee, e) + floor))
+            store(out, k, where_at_most(x, knee, 0, slope if side else slope * ratio * -1))
 
 
 @helper
@@ -233,7 +233,7 @@ def _spectra(work: Any) -> None:
                     _to_bands(y, at(z, 6 * room), n, bands, filters),
                     bands,
                 )
-            if is_null(grad) or kind == LSD:
+            if is_null(grad) or kind >= LSD:
                 _terms(kind, y if side else x, x if side else y, bins, others, n, floor, knee, g)
             if is_null(grad):
                 for term in range(4):
@@ -243,7 +243,7 @@ def _spectra(work: Any) -> None:
 
             for index in range(4 * w):
                 weight = grad[4 * row + index // w]
-                g[index] = weight if kind != LSD else weight / g[index] if g[index] else 0
+                g[index] = weight if kind < LSD else weight / g[index] if g[index] else 0
             if kind == COMPRESSED:
                 _compressed_slopes(x, y, bins, others, n, floor, knee, g)
             else:

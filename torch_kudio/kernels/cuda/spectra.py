@@ -195,7 +195,7 @@ def _bin_gradient(
                 other_re, other_im = load_bins(other, start + k, live)
                 other_level = magnitude(other_re, other_im, least)
                 if kind == LSD:
-                    slope = g0_over_root * lsd_slope(level, other_level, floor, of_reference)
+                    slope = g0_over_root * lsd_slope(level, other_level, floor, knee, of_reference)
                 else:
                     slope = magnitudes_slope(level, other_level, g0, g1, g2, g3, knee, of_reference)
             above_floor = re * re + im * im > tl.full([], least, dtype)
@@ -312,7 +312,7 @@ def sums(e: Tensor, r: Tensor, lengths: Tensor, spec: Spectra, window: Tensor, f
         _sums(
             piece.programs,
             *(*compared.unbind(), own_lengths, by_program, piece.first, piece.frames, spec.n_fft, spec.hop),
-            *(compared.shape[2], KINDS.index(spec.kind), spec.bands > 0, spec.floor, spec.knee, FRAMES, BINS),
+            *(compared.shape[2], KINDS[spec.kind], spec.bands > 0, spec.floor, spec.knee, FRAMES, BINS),
         )
         parts.append(by_program.sum(1))
         if len(pieces) == 1:
@@ -359,7 +359,7 @@ def _frame_gradient(
     _bin_gradient(
         piece.programs,
         *(spectra[side], spectra[1 - side], bands[side], bands[1 - side], filters, grad, by_bins, piece.frames),
-        *(spec.n_fft, spec.bands, side == 1, KINDS.index(spec.kind), spec.floor, spec.knee, FRAMES, BINS),
+        *(spec.n_fft, spec.bands, side == 1, KINDS[spec.kind], spec.floor, spec.knee, FRAMES, BINS),
     )
     return torch.fft.irfft(torch.view_as_complex(by_bins), spec.n_fft, norm="forward")
 

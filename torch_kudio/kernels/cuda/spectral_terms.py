@@ -8,8 +8,8 @@ import triton.language as tl
 
 from .launch import Pointer, Values, program
 
-KINDS = ("magnitudes", "compressed", "lsd")
-MAGNITUDES, COMPRESSED, LSD = (tl.constexpr(index) for index in range(len(KINDS)))
+MAGNITUDES, COMPRESSED, LSD = (tl.constexpr(index) for index in range(3))
+KINDS = {"magnitudes": 0, "compressed": 1, "lsd": 2, "clamped_lsd": 2}
 
 
 @triton.jit
@@ -80,7 +80,7 @@ def frame_sums(
             a += gap * gap
             b += re_gap * re_gap + im_gap * im_gap
         else:
-            term, _ = _log_ratio(x, y, floor)
+            term, _ = _log_ratio(x, y, floor, knee)
             a += tl.where(live, term * term, 0.0)
     first = tl.sum(a, 1)[:, None]
     if kind == LSD:
@@ -109,14 +109,16 @@ def magnitudes_slope(
 
 
 @triton.jit
-def lsd_slope(own: Values, other: Values, floor: tl.constexpr, of_reference: tl.constexpr) -> Values:
+def lsd_slope(
+    own: Values, other: Values, floor: tl.constexpr, knee: tl.constexpr, of_reference: tl.constexpr
+) -> Values:
     """Half the derivative of a bin's squared term by one signal's magnitude."""
     x = other if of_reference else own
     y = own if of_reference else other
-    added = tl.full([], floor, x.dtype)
-    term, ratio = _log_ratio(x, y, floor)
-    by_reference = 2 * term * ratio / ((ratio * ratio + added) * (x + added))
-    return by_reference if of_reference else -by_reference * ratio
+    added, lowest = tl.full([], floor, x.dtype), tl.full([], knee, x.dtype)
+    term, ratio = _log_ratio(x, y, floor, knee)
+    by_reference = 2 * term * ratio / ((ratio * ratio + added) * (tl.maximum(x, lowest) + added))
+    return tl.where(own > lowest, by_reference if of_reference else -by_reference * ratio, 0.0)
 
 
 @triton.jit
@@ -156,10 +158,10 @@ def _apart(x: Values, p: Values, y: Values, q: Values) -> Values:
 
 
 @triton.jit
-def _log_ratio(x: Values, y: Values, floor: tl.constexpr) -> Values:
+def _log_ratio(x: Values, y: Values, floor: tl.constexpr, knee: tl.constexpr) -> Values:
     """LSD's term for the magnitudes of the estimate and the reference, and the ratio inside it."""
-    added = tl.full([], floor, x.dtype)
-    ratio = y / (x + added)
+    added, lowest = tl.full([], floor, x.dtype), tl.full([], knee, x.dtype)
+    ratio = tl.maximum(y, lowest) / (tl.maximum(x, lowest) + added)
     return tl.log(ratio * ratio + added), ratio
 
 

@@ -1,0 +1,32 @@
+"""The gain that LSD and MCD fit to the estimate, as the URGENT challenge does, and the warning for when it fails."""
+
+from torch import Tensor
+
+from ..convention import Batch, can_read, masked
+from ..errors import ItemWarning, warn
+from ..primitives.moments import energies, totals
+
+# The fit takes more than 7 dB from an estimate if less than this share of its energy lies along the reference. That is
+# so for a vocoder's output, and for speech in noise only below an SNR of -6 dB.
+_LEAST_SHARE = 0.2
+
+
+def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
+    """The multiple of each estimate that is nearest to its reference, at the widest precision."""
+    ee, rr, error = energies(e, r, lengths)
+    er = (ee + rr - error) / 2
+    return masked(e, lengths) * (er / (ee + 1e-8)).unsqueeze(-1)
+
+
+def warn_if_gain_collapses(batch: Batch, label: str) -> None:
+    """Warn of the items whose waveforms are too unlike for `rescaled`. On a GPU this waits for the device."""
+    if not can_read(batch.estimate):
+        return
+    sums = totals(batch.estimate, batch.reference, batch.lengths)
+    unlike = (sums.er.square() < _LEAST_SHARE * sums.ee * sums.rr).nonzero().flatten().tolist()
+    if unlike:
+        template = (
+            f"{label} is too large for {{}}: the waveforms are too unlike for a gain to be fitted, as those of a "
+            "vocoder, of TTS or of a delayed output are. For generated speech, pass rescale=False."
+        )
+        warn(ItemWarning(template, unlike, batch.shape))
