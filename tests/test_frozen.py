@@ -110,9 +110,11 @@ def test_a_pickled_measure_scores_as_a_new_one(name, packages, build):
     stored = pickle.loads((FROZEN / "measures_0.2.pickle").read_bytes())[name]
     estimate, reference = (signal[:, None] for signal in tk.samples.noisy_pair(clips=2, seconds=1))
     found = tk.score(estimate, reference, 16_000, stored, workers=0)
-    assert stored.outputs == build().outputs
+    expected = tk.score(estimate, reference, 16_000, build(), workers=0)
+    expected.pop("bss_eval_sdr", None)  # Release 0.2 left this column out, and its measure stays as it was stored.
+    assert stored.outputs == tuple(output for output in build().outputs if output.name != "bss_eval_sdr")
     assert all(value.isfinite().all() for value in found.values())
-    assert_close(found, tk.score(estimate, reference, 16_000, build(), workers=0), rtol=0, atol=0)
+    assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_a_measure_takes_its_thirteen_arguments_in_their_places():

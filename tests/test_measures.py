@@ -1,6 +1,5 @@
 """A user's own metrics and losses go wherever the package's do."""
 
-import dataclasses
 import math
 import sys
 from pathlib import Path
@@ -52,12 +51,6 @@ def test_functions_get_what_they_name_and_no_padding(pair):
     assert_close(tk.score(clips, None, RATE, [seconds])["seconds_long"], scores["seconds_long"])
     wrapped = tk.callbacks.wrap(lambda x, y: float(abs(x - y).max()), workers=0)
     assert_close(tk.score(e, r, RATE, tk.measure(wrapped, "w"), lengths=LENGTHS)["w"], expected)
-
-
-def test_a_function_that_asks_for_whole_signals_is_not_cut_in_silence(pair):
-    e, r = pair
-    with pytest.raises(tk.InputError, match="more than half"):
-        tk.score(e[:, :1000], r, RATE, dataclasses.replace(tk.measure(worst_gap), whole=True))
 
 
 def test_a_function_of_sources_without_a_reference_gets_the_sources_and_not_the_channels():
@@ -169,11 +162,12 @@ def test_any_loss_works_in_pit_and_after_aligning(pair):
     def with_lengths(estimate, reference, lengths):
         return (estimate - reference).abs().sum(-1) / lengths
 
+    theirs = auraloss.freq.MultiResolutionSTFTLoss()
     expected = {
         GapLoss(): worst_gap(e[:, :9000], r[:, :9000]).mean(),
         with_lengths: losses.L1Loss()(e, r, 9000),
         torch.nn.MSELoss(): losses.MSELoss()(e, r, 9000),
-        auraloss.freq.MultiResolutionSTFTLoss(): losses.MRSTFTLoss()(e, r, 9000),
+        theirs: theirs(e[None, :, :9000].contiguous(), r[None, :, :9000].contiguous()),
     }
     for loss, value in expected.items():
         assert_close(losses.PITLoss(loss)(e.flip(0)[None], r[None], [9000]), value)

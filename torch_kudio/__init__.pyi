@@ -56,6 +56,8 @@ from .functional.waveform import mse as mse
 from .learned.dnsmos import DNSMOS as DNSMOS
 from .learned.dnsmos import dnsmos as dnsmos
 from .measures import Measure as Measure
+from .scoring import PendingScores as PendingScores
 from .scoring import score as score
+from .scoring import submit as submit
 
 __version__: str

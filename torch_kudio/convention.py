@@ -75,7 +75,7 @@ class WholePair:
 
 
 class TimeIsLast:
-    """A context for calling metrics on frames or rows of checked signals, which may look like (time, channels)."""
+    """A context for calling metrics on frames or rows of checked signals, whose layout is not questioned again."""
 
     def __enter__(self) -> None:
         self.known_before = getattr(_layout, "known", False)
@@ -83,6 +83,11 @@ class TimeIsLast:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         _layout.known = self.known_before
+
+
+def layout_is_known() -> bool:
+    """Whether this is inside `TimeIsLast`."""
+    return getattr(_layout, "known", False)
 
 
 @shared
@@ -109,6 +114,12 @@ def as_whole_pair(estimate: Signal, reference: Signal, lengths: PairLengths = No
     return WholePair(as_rows(e, shape), as_rows(r, shape), e_lengths, r_lengths, shape)
 
 
+def as_cut_pair(estimate: Signal, reference: Signal, lengths: Any = None) -> WholePair:
+    """`as_batch` in the form of a `WholePair`, for code that works on cut and uncut signals alike."""
+    batch = as_batch(estimate, reference, lengths)
+    return WholePair(batch.estimate, batch.reference, batch.lengths, batch.lengths, batch.shape)
+
+
 def is_length_pair(lengths: PairLengths, shape: tuple[int, ...]) -> TypeGuard[tuple[Any, Any]]:
     """Whether `lengths` is one entry per signal. Two scalars for a batch of two are one length per item."""
     if not isinstance(lengths, tuple) or len(lengths) != 2:
@@ -130,7 +141,7 @@ def as_signals(estimate: Signal, reference: Signal) -> tuple[Tensor, Tensor]:
             f"{shapes_of(e, r)} need the same number of axes, with time last. "
             "Squeeze or unsqueeze one of them; an axis of size 1 broadcasts."
         )
-    if e.ndim > 1 and (_channels_last(e) or _channels_last(r)) and not getattr(_layout, "known", False):
+    if e.ndim > 1 and (_channels_last(e) or _channels_last(r)) and not layout_is_known():
         raise InputError(f"{shapes_of(e, r)} look like (time, channels), but time must be last. Transpose them.")
     return e, r
 
@@ -291,15 +302,6 @@ def rates_of(sample_rate: SampleRates) -> list[int]:
 def shapes_of(e: Tensor, r: Tensor) -> str:
     """The opening of a message about a pair's shapes."""
     return f"The estimate {tuple(e.shape)} and the reference {tuple(r.shape)}"
-
-
-def as_source_axis(source_axis: int | None, ndim: int) -> int:
-    """The axis of the sources, counted from the end. Any axes between it and time are their channels."""
-    if source_axis is None or source_axis == -2:
-        return -2
-    if not isinstance(source_axis, int) or not (-ndim <= source_axis < -1 or 0 <= source_axis < ndim - 1):
-        raise InputError(f"source_axis is {source_axis!r}, which is no axis before time of signals with {ndim} axes.")
-    return source_axis if source_axis < 0 else source_axis - ndim
 
 
 def shared_tensor(array: np.ndarray) -> Tensor:

@@ -5,10 +5,13 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType, ModuleType
 
 _MOST_ITEMS_NAMED = 8  # A warning only counts the items after these.
+_clips: ContextVar[Sequence[int] | None] = ContextVar("clips", default=None)
 
 
 class KudioError(Exception):
@@ -103,6 +106,24 @@ class ItemWarning(KudioWarning):
         return self.template.replace("{}", f"{noun} {names}", 1)
 
 
+@contextmanager
+def renumbering(clips: Sequence[int] | None) -> Iterator[None]:
+    """While only some clips of a batch are scored, let warnings name items by their places in the whole batch."""
+    token = _clips.set(clips)
+    try:
+        yield
+    finally:
+        _clips.reset(token)
+
+
+def _renumbered(warning: ItemWarning, clips: Sequence[int]) -> ItemWarning:
+    if warning.shape[:1] != (len(clips),):  # A user's function has called a metric on items of its own.
+        return warning
+    per_clip = math.prod(warning.shape[1:])
+    items = [clips[item // per_clip] * per_clip + item % per_clip for item in warning.items]
+    return ItemWarning(warning.template, items, (max(clips) + 1, *warning.shape[1:]))
+
+
 def item_name(index: int, shape: tuple[int, ...]) -> str:
     """A flat index as the caller would write it."""
     position = tuple(index // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape))
@@ -111,6 +132,9 @@ def item_name(index: int, shape: tuple[int, ...]) -> str:
 
 def warn(message: str | Warning, category: type[Warning] = KudioWarning) -> None:
     """Warn, pointing at the nearest caller outside this package and torch's modules."""
+    clips = _clips.get()
+    if clips is not None and isinstance(message, ItemWarning):
+        message = _renumbered(message, clips)
     package_folder = os.path.dirname(__file__) + os.sep
     torch_modules_folder = os.path.join(os.sep, "torch", "nn", "modules", "")
     frame: FrameType | None = sys._getframe()

@@ -19,6 +19,10 @@ Aggregation: TypeAlias = Literal["mean", "median", "sum", "pooled", "average", "
 
 MAIN = ""  # The key of a function's main or only output.
 
+# A baseline with a ratio this high is the reference itself, as the mixture of a single source is. The ratio is then
+# infinite but for rounding, and an improvement over it means nothing.
+PERFECT_DB = 80
+
 _import_function = functools.cache(pkgutil.resolve_name)
 
 
@@ -77,6 +81,11 @@ class Output:
         return self.is_score and self.maximize is not None
 
     @property
+    def is_ratio(self) -> bool:
+        """Whether it is a ratio in dB that grows as the error shrinks."""
+        return bool(self.maximize) and self.heading.endswith(("(dB)", ", dB)"))
+
+    @property
     def scale(self) -> int:
         """The factor from stored values to shown ones. A pooled rate is stored as a fraction and shown in per cent."""
         return 100 if self.summary == "pooled" else 1
@@ -122,14 +131,14 @@ class Measure:
         against: What the estimate is compared with: "reference", "text" (else the reference's transcript) or None.
         axes: How many axes before time the function needs together: 1 for `(..., sources, time)`, and 2 for
             `(..., stems, channels, time)`.
-        whole: Whether it takes signals of unequal lengths uncut, as PESQ does. A function of your own that takes a
-            reference always gets the two signals cut to one length, whatever this says.
+        whole: Whether it takes signals of unequal lengths uncut, as PESQ does.
         start: Unused. It remains for callers who pass the later arguments by position.
         waits: Whether its result has to be waited for, because it runs in worker processes. It is then started first.
         rate_as: A built-in metric's argument for the sample rate. PES has `frame_length`, for frames of 1 s.
         extra: The extra of this package that must be installed for it.
         skipped: The words that explain a skipped item in results, unless its reference is silent.
         muted: What an all-zero estimate scores, if that is a constant. The tests check it; it sets no score.
+        resample_to: The sample rate to which the signals are converted for it, if any.
 
     Example:
         >>> import torch_kudio as tk
@@ -151,6 +160,7 @@ class Measure:
     extra: str | None = None
     skipped: str = "too little in the reference"
     muted: float | None = None
+    resample_to: int | None = None
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -163,9 +173,14 @@ class Measure:
         return isinstance(self.source, str)
 
     @property
-    def gets_uncut_signals(self) -> bool:
-        """Whether `whole` applies. The wrapper round a user's function needs a reference as long as the estimate."""
-        return self.whole and (self.built_in or self.against != "reference")
+    def settings(self) -> dict[str, Any]:
+        """Its options as results record them, with `resample_to` and `whole` where the user has set those."""
+        settings = dict(self.options)
+        if self.resample_to is not None:
+            settings["resample_to"] = self.resample_to
+        if self.whole and self.against == "reference" and not self.built_in:
+            settings["whole"] = True
+        return settings
 
     def renamed(self, name: str) -> "Measure":
         """The same metric under another `name`, with which its columns then start."""

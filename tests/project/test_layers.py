@@ -16,6 +16,7 @@ LAYERS = [
     ["errors", "measures", "scores", "kernels.internals", "samples"],
     ["formulas", "catalog"],
     ["convention"],
+    ["sources"],
     ["kernels", "custom", "models"],
     ["primitives"],
     ["callbacks"],

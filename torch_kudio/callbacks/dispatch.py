@@ -62,6 +62,7 @@ class PoolBatch:
         workers: How many processes may work on the batch. With 0, this one does.
         timeout: The seconds that one piece may take.
         keep: A function that gets the scores of all items once they have come, with None for a skipped item.
+        scores_silence: Whether a silent reference is scored, as it is if the estimate stands in for a missing one.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class PoolBatch:
         workers: int,
         timeout: float = TIMEOUT_SECONDS,
         keep: Callable[[list[float | None]], None] | None = None,
+        scores_silence: bool = False,
     ) -> None:
         self._name = name
         self._shape = like.shape
@@ -86,8 +88,9 @@ class PoolBatch:
         all_pieces = []
         for index, item in enumerate(items):
             if isinstance(item, Sequence):
-                # A piece whose reference is silent has no score.
-                pieces = [_Piece(len(r), pool.Task(e, r)) for e, r in item if r.any()]
+                pieces = [
+                    _Piece(len(r), pool.Task(e, r)) for e, r in item if (len(r) > 0 if scores_silence else r.any())
+                ]
                 self._pieces_by_item[index] = pieces
                 all_pieces += pieces
         # The longest pieces go first, so that the workers finish together.

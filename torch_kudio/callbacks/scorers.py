@@ -7,13 +7,23 @@ import math
 import numbers
 from collections.abc import Callable
 
-import numpy as np
 from torch import Tensor
 
-from ..convention import Lengths, Signal, WholePair, as_batch, as_sample_rate
-from ..errors import DependencyError, InputError, require
-from ..formulas import metric
-from ..scores import Scores
+from ..catalog.roles import roles_of
+from ..catalog.signatures import name_of
+from ..convention import (
+    Lengths,
+    PairLengths,
+    Signal,
+    WholePair,
+    as_cut_pair,
+    as_sample_rate,
+    as_whole_pair,
+    is_length_pair,
+)
+from ..errors import DependencyError, InputError, require, warn
+from ..formulas import Pending, metric
+from ..measures import MAIN
 from . import worker
 from .dispatch import TIMEOUT_SECONDS, PoolBatch, clips
 from .pool import worker_count
@@ -22,7 +32,7 @@ from .pool import worker_count
 @metric
 def stoi(
     estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None, workers: int | None = None
-) -> Scores:
+) -> Pending:
     """STOI (Taal et al. 2011), computed by pystoi in worker processes.
 
     `torch_kudio.stoi` gives the same number faster, and with a gradient.
@@ -47,13 +57,13 @@ def stoi(
     """
     require("pystoi", "callbacks.stoi")
     scorer = functools.partial(worker.stoi, sample_rate=as_sample_rate(sample_rate), extended=False)
-    return _run("STOI", scorer, estimate, reference, lengths, workers)
+    return _submit("STOI", scorer, as_cut_pair(estimate, reference, lengths), workers)
 
 
 @metric
 def estoi(
     estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None, workers: int | None = None
-) -> Scores:
+) -> Pending:
     """ESTOI (Jensen and Taal 2016), computed by pystoi in worker processes. The noise that pystoi adds is seeded.
 
     `torch_kudio.estoi` gives the same number faster, and with a gradient.
@@ -78,11 +88,11 @@ def estoi(
     """
     require("pystoi", "callbacks.estoi")
     scorer = functools.partial(worker.stoi, sample_rate=as_sample_rate(sample_rate), extended=True)
-    return _run("ESTOI", scorer, estimate, reference, lengths, workers)
+    return _submit("ESTOI", scorer, as_cut_pair(estimate, reference, lengths), workers)
 
 
 @metric
-def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers: int | None = None) -> Scores:
+def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers: int | None = None) -> Pending:
     """BSS-eval's SDR in dB (Vincent et al. 2006), computed by mir_eval in worker processes.
 
     `torch_kudio.sdr` computes the same metric faster, and with a gradient.
@@ -108,32 +118,34 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers
     separation = require("mir_eval.separation", "callbacks.sdr", install)
     if not hasattr(separation, "bss_eval_sources"):
         raise DependencyError(f"This mir_eval has no bss_eval_sources. Use torch_kudio.sdr, or: pip install {install}")
-    return _run("SDR", worker.sdr, estimate, reference, lengths, workers)
+    return _submit("SDR", worker.sdr, as_cut_pair(estimate, reference, lengths), workers)
 
 
 def wrap(
-    fn: Callable[[np.ndarray, np.ndarray], float],
+    fn: Callable[..., float],
     *,
     muted: float | None = None,
     workers: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
 ) -> Callable[..., Tensor]:
-    """Make a batched metric from a function that scores one pair of NumPy arrays. It runs in worker processes.
+    """Make a batched metric from a function that scores one clip in NumPy. It runs in worker processes.
 
     If the function raises, returns NaN, crashes or hangs, that item alone is NaN, with a warning. With `workers=0`
     nothing guards against a crash or a hang.
 
     Args:
-        fn: `fn(estimate, reference) -> float`. It gets two `(time,)` float64 arrays of equal length, finite and without
-            padding, and never a silent reference. Lambdas, closures and functions from a notebook work.
+        fn: `fn(estimate, reference) -> float`. It may leave out the reference, and take the sample rate. Its parameters
+            go by their names, as those of any metric of your own do. It gets `(time,)` float64 arrays, finite and
+            without padding, and never a silent reference. Lambdas, closures and functions from a notebook work.
         muted: The score of an all-zero estimate, if `fn` should not be asked.
         workers: How many processes to use. The default is one for each core, divided among the ranks of a
             distributed run. With 0, the calling process does the work.
         timeout: The seconds that one item may take before its worker counts as hung.
 
     Returns:
-        A function `(estimate, reference, *, lengths=None, workers=...)` that takes `(..., time)` signals and returns
-        `(...)`, without a gradient. An item whose reference is silent gets NaN.
+        A function `(estimate, reference, sample_rate=None, *, lengths=None, workers=...)`, without `reference` if `fn`
+        takes none. It takes `(..., time)` signals and returns `(...)`, without a gradient. An item whose reference is
+        silent gets NaN. The signals are cut to one length, unless `lengths` is `(estimate_lengths, reference_lengths)`.
 
     Example:
         >>> import torch
@@ -149,31 +161,51 @@ def wrap(
     if not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     worker_count(workers)  # This only checks the option.
-    name = getattr(fn, "__name__", type(fn).__name__)
-    scorer = functools.partial(worker.custom, fn=fn, muted=muted)
+    name = name_of(fn)
+    roles = roles_of(fn)
+    if roles.doubt:
+        warn(roles.doubt)
 
-    def wrapped(
-        estimate: Signal, reference: Signal, *, lengths: Lengths = None, workers: int | None = workers
-    ) -> Scores:
-        return _run(name, scorer, estimate, reference, lengths, workers, timeout)
+    def submit(pair: WholePair, sample_rate: int | None, workers: int | None) -> Pending:
+        roles.check_rate(sample_rate)
+        rate = None if sample_rate is None else as_sample_rate(sample_rate)
+        scorer = functools.partial(worker.custom, fn=fn, roles=roles, sample_rate=rate, muted=muted)
+        return _submit(name, scorer, pair, workers, timeout, scores_silence=not roles.takes_reference)
 
+    def with_reference(
+        estimate: Signal,
+        reference: Signal,
+        sample_rate: int | None = None,
+        *,
+        lengths: PairLengths = None,
+        workers: int | None = workers,
+    ) -> Pending:
+        pair = as_whole_pair(estimate, reference, lengths) if isinstance(lengths, tuple) else None
+        if pair is None or not is_length_pair(lengths, pair.shape):
+            pair = as_cut_pair(estimate, reference, lengths)
+        return submit(pair, sample_rate, workers)
+
+    def without_reference(
+        estimate: Signal, sample_rate: int | None = None, *, lengths: Lengths = None, workers: int | None = workers
+    ) -> Pending:
+        return submit(as_cut_pair(estimate, estimate, lengths), sample_rate, workers)
+
+    wrapped: Callable[..., Pending] = with_reference if roles.takes_reference else without_reference
     wrapped.__name__ = name
     wrapped.__doc__ = fn.__doc__
     return metric(wrapped)
 
 
-def _run(
+def _submit(
     name: str,
     scorer: worker.Scorer,
-    estimate: Signal,
-    reference: Signal,
-    lengths: Lengths,
+    pair: WholePair,
     workers: int | None,
     timeout: float = TIMEOUT_SECONDS,
-) -> Scores:
-    """Score each item whole in the pool, and wait for the scores."""
+    scores_silence: bool = False,
+) -> Pending:
+    """Hand each item whole to the pool."""
     workers = worker_count(workers)
-    batch = as_batch(estimate, reference, lengths)
-    pair = WholePair(batch.estimate, batch.reference, batch.lengths, batch.lengths, batch.shape)
     items = [None if clip is None else [clip] for clip in clips(pair)]
-    return PoolBatch(name, scorer, items, pair, workers, timeout).result()
+    in_pool = PoolBatch(name, scorer, items, pair, workers, timeout, scores_silence=scores_silence)
+    return in_pool.then(lambda scores: {MAIN: scores})

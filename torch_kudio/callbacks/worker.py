@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..catalog.roles import Roles
+
 Scorer: TypeAlias = Callable[[np.ndarray, np.ndarray], float | None]
 
 MUTED_PESQ = 1.0  # The score of an estimate in which PESQ finds nothing of the reference's speech.
@@ -119,12 +121,20 @@ def sdr(estimate: np.ndarray, reference: np.ndarray) -> float:
 
 
 def custom(
-    estimate: np.ndarray, reference: np.ndarray, *, fn: Callable[[np.ndarray, np.ndarray], float], muted: float | None
+    estimate: np.ndarray,
+    reference: np.ndarray,
+    *,
+    fn: Callable[..., float],
+    roles: Roles,
+    sample_rate: int | None,
+    muted: float | None,
 ) -> float:
     """Call a user's scorer on float64 copies of the signals. If `muted` is given, a silent estimate scores that."""
     if muted is not None and not estimate.any():
         return float(muted)
-    value = float(fn(estimate.astype(float), reference.astype(float)))
+    values = {"estimate": estimate.astype(float), "reference": reference.astype(float), "sample_rate": sample_rate}
+    arguments, keywords = roles.arguments(values | {"lengths": len(estimate)})
+    value = float(fn(*arguments, **keywords))
     if math.isnan(value):
         raise ValueError("the scorer returned NaN")
     return value

@@ -35,10 +35,10 @@ def _pesq(name: str, **options: str) -> Measure:
     )
 
 
-def _composite(name: str) -> Measure:
+def _composite(name: str, unit: str = "") -> Measure:
     return _entry(
         "functional.composite:composite",
-        Output(name, label=name.upper(), key=name),
+        Output(name, label=name.upper(), unit=unit, key=name),
         waits=True,
         extra="pesq",
         skipped=_TOO_LITTLE_SPEECH,
@@ -181,9 +181,17 @@ FOR_STEMS = {
     "eps": replace(CATALOG["eps"], axes=2, options={"pool_channels": True}),
 }
 
+# A function such as `bss_eval` that is passed in place of a name gives all its outputs. These have no name above.
+UNNAMED_OUTPUTS = (
+    _entry("functional.bss:bss_eval", Output("sdr", label="SDR", unit="dB", key="sdr"), axes=1),
+    _bss_eval_v4("sdr"),
+    _composite("ssnr", unit="dB"),
+)
+
 # pystoi and mir_eval, which `torch_kudio.callbacks` runs, fill the same columns as the package's own versions.
 REFERENCE_TOOLS = tuple(
-    replace(CATALOG[name], source=f"torch_kudio.callbacks.scorers:{name}") for name in ("stoi", "estoi", "sdr")
+    replace(CATALOG[name], source=f"torch_kudio.callbacks.scorers:{name}", waits=True)
+    for name in ("stoi", "estoi", "sdr")
 )
 
 DEFAULT = ("snr", "si_sdr", "segsnr", "sdi", "pesq", "stoi", "estoi", "sdr")

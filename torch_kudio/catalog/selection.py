@@ -1,22 +1,34 @@
 """From what a user passes as `metrics` (names, functions and `Measure`s) to `Measure`s."""
 
 import functools
+import numbers
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..errors import InputError
 from ..measures import Measure, Output
-from . import CATALOG, DEFAULT, DEFAULT_FOR_STEMS, DEFAULT_WITHOUT_REFERENCE, FOR_STEMS, REFERENCE_TOOLS
-from .signatures import has_formula, is_function, name_of, parameters_of, takes_reference
+from . import (
+    CATALOG,
+    DEFAULT,
+    DEFAULT_FOR_STEMS,
+    DEFAULT_WITHOUT_REFERENCE,
+    FOR_STEMS,
+    REFERENCE_TOOLS,
+    UNNAMED_OUTPUTS,
+)
+from .names import split_names, split_options
+from .roles import roles_of
+from .signatures import has_formula, is_function, name_of, parameters_of
 
 MetricLike: TypeAlias = str | Callable[..., Any] | Measure
 Metrics: TypeAlias = MetricLike | Iterable[MetricLike] | None
 
-_PASSED_WITH_THE_SIGNALS = ("estimate", "reference", "sample_rate", "lengths")
+_PASSED_WITH_THE_SIGNALS = ("estimate", "reference", "sample_rate", "lengths", "source_axis")
+_LEAST_RATE, _MOST_RATE = 1000, 384_000
 
 _ENTRIES_BY_SOURCE: dict[object, list[Measure]] = {}
-for _built_in in (*CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS):
+for _built_in in (*UNNAMED_OUTPUTS, *CATALOG.values(), *FOR_STEMS.values(), *REFERENCE_TOOLS):
     _ENTRIES_BY_SOURCE.setdefault(_built_in.source, []).append(_built_in)
 
 
@@ -28,6 +40,8 @@ def measure(
     unit: str | None = None,
     maximize: bool | None = None,
     axes: int | None = None,
+    resample_to: int | None = None,
+    whole: bool | None = None,
     **options: Any,
 ) -> Measure:
     """Set a metric's options, rename it, or describe a function of your own.
@@ -35,14 +49,17 @@ def measure(
     The result goes wherever metrics are named: `score`, `evaluate`, `metrics.Score`, `ScoreCallback` and the command.
 
     Args:
-        metric: The name of a built-in metric, a `Measure`, or a function. A function gets the estimate, and the
-            reference if it takes one, as `(items, time)`. It returns `(items,)`, or a dict of such tensors.
+        metric: The name of a built-in metric, a `Measure`, or a function. A name may hold options, as in
+            "sdr(filter_length=32)". A function gets the estimate, and the reference if it takes one, as
+            `(items, time)`. It returns `(items,)`, or a dict of such tensors.
         name: The name of the metric's column. If it has several columns, their names start with this.
         label: The metric's name in the headings of tables.
         unit: Its unit in those headings, such as "dB".
         maximize: Whether higher is better. Tables need this to mark the best system and to list the worst files.
         axes: For a function of your own, how many axes before time it needs together: 1 for
             `(items, sources, time)`, and 2 for `(items, stems, channels, time)`.
+        resample_to: Convert the signals to this sample rate first, as for a model that has a fixed one.
+        whole: For a function of your own, give it both signals uncut, however their lengths differ.
         options: Keyword arguments for the metric's function.
 
     Returns:
@@ -64,12 +81,20 @@ def measure(
     if isinstance(metric, Measure):
         result = metric
     elif isinstance(metric, str):
-        result = _from_name(metric)
+        plain_name, options_in_name = split_options(metric)
+        result = measure(_from_name(plain_name), **options_in_name)
     else:
         result = _from_function(metric)
 
+    for keyword, value in (("resample_to", resample_to), ("whole", whole)):
+        if value is not None and not result.built_in and keyword in parameters_of(result.function):
+            options[keyword] = value  # The function has an option of this name.
     if options:
         result = _with_options(result, options)
+    if resample_to is not None and "resample_to" not in options:
+        result = _with_rate(result, resample_to)
+    if whole is not None and "whole" not in options:
+        result = _with_whole(result, whole)
     if axes is not None and axes != result.axes:
         if result.built_in or axes not in (0, 1, 2):
             raise InputError(f"axes is 0, 1 or 2, and is for a function of your own; {result.name} cannot take {axes}.")
@@ -97,7 +122,7 @@ def as_measures(
     """The measures for an argument `metrics`, in order and once each. Measures pass through unchanged."""
     if metrics is None:
         metrics = _default_names(stems, has_reference)
-    measures = [measure(metric) for metric in _as_list(metrics)]
+    measures = [measure(metric) for metric in as_list(metrics)]
     if implies_stems(measures, stems):
         measures = [_for_stems(entry) for entry in measures]
     if (pesq_mode, pesq_scale) != ("auto", "lqo"):
@@ -123,10 +148,11 @@ def _default_names(stems: bool, has_reference: bool) -> tuple[str, ...]:
     return DEFAULT if has_reference else DEFAULT_WITHOUT_REFERENCE
 
 
-def _as_list(metrics: Metrics) -> list[MetricLike]:
+def as_list(metrics: Metrics) -> list[MetricLike]:
+    """The entries of an argument `metrics`."""
     listed: list[MetricLike] = []
     if isinstance(metrics, str):
-        listed = [name for name in metrics.split(",") if name.strip()]
+        listed = list(split_names(metrics))
     elif callable(metrics) or isinstance(metrics, Measure):
         listed = [metrics]
     elif isinstance(metrics, Iterable):
@@ -142,9 +168,17 @@ def _once_each(measures: list[Measure]) -> tuple[Measure, ...]:
     for entry in measures:
         for output in entry.outputs:
             first = by_column.setdefault(output.name, entry)
-            if (first.source, first.options) != (entry.source, entry.options):
-                raise InputError(f'Two metrics fill the column {output.name!r}. Name one: tk.measure(metric, "name").')
+            if _definition(first) != _definition(entry):
+                raise InputError(
+                    f'Two metrics fill the column {output.name!r}. Name one: tk.measure(metric, "other") or, among a '
+                    f"name's options, name='other'."
+                )
     return tuple(dict.fromkeys(by_column.values()))
+
+
+def _definition(entry: Measure) -> tuple[object, ...]:
+    """All that decides a measure's scores."""
+    return entry.source, entry.options, entry.axes, entry.whole, entry.resample_to
 
 
 def _from_name(name: str) -> Measure:
@@ -161,9 +195,9 @@ def _from_function(function: Any) -> Measure:
     entries = built_in_entries(function)
     if not entries:
         output = Output(name, label=name, maximize=None, decimals=None)
-        if takes_reference(function, {}):
-            return Measure(name, function, (output,), skipped="no value")
-        return Measure(name, function, (output,), against=None, whole=True, skipped="no value")
+        is_in_pool = has_formula(function)  # `callbacks.wrap` has made it.
+        entry = Measure(name, function, (output,), waits=is_in_pool, skipped="no value")
+        return entry if roles_of(function).takes_reference else replace(entry, against=None, whole=True)
 
     # The function gets all the columns that it has by name. Mostly one entry has them all, and any others are variants
     # of it, such as pesq_nb. But csig, cbak and covl are entries for different outputs of `composite`.
@@ -185,9 +219,25 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
             raise InputError(f"{entry.name} has no option {name!r}. It takes: {', '.join(known) or 'none'}.")
 
     entry = replace(entry, options={**entry.options, **options})
-    if not entry.built_in and not takes_reference(entry.function, entry.options):  # An option fills it.
+    if not entry.built_in and not roles_of(entry.function, entry.options).takes_reference:  # An option fills it.
         return replace(entry, against=None, whole=True)
+    if entry.source == CATALOG["mcd"].source:  # Without the fitted gain, its time warping takes any two lengths.
+        return replace(entry, whole=bool(entry.options.get("warp", True)) and not entry.options.get("rescale", True))
     return entry
+
+
+def _with_rate(entry: Measure, rate: int) -> Measure:
+    if not isinstance(rate, numbers.Real) or rate % 1 != 0 or not _LEAST_RATE <= float(rate) <= _MOST_RATE:
+        raise InputError(f"resample_to is a whole number of Hz from {_LEAST_RATE} to {_MOST_RATE}, not {rate!r}.")
+    return replace(entry, resample_to=int(rate))
+
+
+def _with_whole(entry: Measure, whole: bool) -> Measure:
+    if whole not in (True, False):
+        raise InputError(f"whole is True or False, not {whole!r}.")
+    if entry.built_in and whole != entry.whole:
+        raise InputError(f"whole is for a function of your own; {entry.name} cannot take {whole}.")
+    return replace(entry, whole=bool(whole)) if entry.against == "reference" else entry
 
 
 def _described(entry: Measure, label: str | None, unit: str | None, maximize: bool | None) -> Measure:
@@ -208,11 +258,13 @@ def _described(entry: Measure, label: str | None, unit: str | None, maximize: bo
 def _for_stems(entry: Measure) -> Measure:
     """What a measure means for the stems of music. It keeps its name, its options and any label of the user's."""
     output = entry.outputs[0]
+    if len(entry.outputs) > 1:  # It is a function such as `bss_eval` with all its outputs, and not a name.
+        return entry
     for name, for_stems in FOR_STEMS.items():
         general = CATALOG[name]
         if entry.source == general.source and output.key == general.outputs[0].key:
             users_label = None if output.label == general.outputs[0].label else output.label
-            return measure(for_stems, entry.name, label=users_label, **entry.options)
+            return measure(for_stems, entry.name, label=users_label, resample_to=entry.resample_to, **entry.options)
     return entry
 
 

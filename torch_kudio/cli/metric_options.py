@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from ..catalog.names import split_names, split_options
 from ..catalog.selection import MetricLike, as_measures, measure
 from ..catalog.signatures import parameters_of
 from ..errors import InputError
@@ -18,8 +19,10 @@ def load_named(arguments: argparse.Namespace) -> tuple[Measure, ...] | None:
     """The metrics that --metrics names, or None without it. Built-in names are checked without importing torch."""
     if arguments.metrics is None:
         return None
-    words = [word.strip() for word in arguments.metrics.split(",") if word.strip()]
-    metrics = [_imported(word) if ":" in word else word for word in words]
+    metrics: list[MetricLike] = []
+    for word in split_names(arguments.metrics):
+        name, options = split_options(word)
+        metrics.append(measure(_imported(name) if ":" in name else name, **options))
     return as_measures(metrics, pesq_mode=arguments.pesq_mode, pesq_scale=arguments.pesq_scale)
 
 
@@ -72,6 +75,9 @@ def _with_option(measures: Sequence[Measure], name: str, value: str) -> list[Mea
     taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
     if not taking_it:
         raise InputError(f"None of the metrics takes a {name}, so {value!r} would not be used. Check --metrics.")
+    for entry in taking_it:
+        if entry.options.get(name, value) != value:
+            raise InputError(f"{entry.name} is given two values of {name}: {entry.options[name]!r} and {value!r}.")
     option: dict = {name: value}
     return [measure(entry, **option) if entry in taking_it else entry for entry in measures]
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from ..catalog import OUTPUTS
+from ..errors import InputError
 from ..measures import Output
 from .rows import Row, default_output
 
@@ -85,10 +86,21 @@ def column_types(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], gro
     return types | dict.fromkeys(groups, "str")
 
 
-def readable_columns(columns: Collection[str], *, without_headings_of: Collection[str]) -> list[str]:
+def check_names(outputs: Collection[str]) -> None:
+    """Refuse an output that is named like one of the two columns that describe another."""
+    for name in outputs:
+        for column in (name + HEADING_SUFFIX, name + RULE_SUFFIX):
+            if column in outputs:
+                raise InputError(f"Results describe {name} in a column {column!r}. Give that score another name.")
+
+
+def readable_columns(
+    columns: Collection[str], metrics: Collection[str], *, without_headings_of: Collection[str]
+) -> list[str]:
     """The columns that are worth showing to a person: no paths, rules or methods, and no headings of some outputs."""
     headings = {name + HEADING_SUFFIX for name in without_headings_of}
-    return [name for name in columns if name not in headings and not name.endswith((RULE_SUFFIX, "_path", "_method"))]
+    hidden = {name for name in columns if name in headings or name.endswith((RULE_SUFFIX, "_path", "_method"))}
+    return [name for name in columns if name in metrics or name not in hidden]
 
 
 def label_columns(labels: Sequence[str], rows: Sequence[Row], metrics: Sequence[str]) -> dict[str, str]:

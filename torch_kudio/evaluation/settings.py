@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..errors import InputError
 from ..measures import Measure
 from ..scoring.preparation import check_without_reference
 from .corpus.recordings import Corpus
-from .row_format import ALIGN_COLUMNS, DETAIL_COLUMNS, LEADING_COLUMNS, SOURCE
+from .row_format import ALIGN_COLUMNS, DETAIL_COLUMNS, LEADING_COLUMNS, SOURCE, check_names
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,7 @@ class Settings:
                 raise InputError(
                     f"One text cannot stand for several sources. Without it, {measure.name} takes the references."
                 )
-            for output in measure.outputs:
-                self.check_column(output.name)
+        self.check_columns([output.name for measure in self.measures for output in measure.outputs])
         if not corpus.has_reference:
             check_without_reference(
                 self.measures, has_text=corpus.has_text, align=self.align, permute=self.permute, stems=self.stems
@@ -60,13 +60,14 @@ class Settings:
         if museval_json and not self.stems:
             raise InputError("museval's files are for the stems of music: give --stems (stems=True).")
 
-    def check_column(self, name: str) -> None:
+    def check_columns(self, names: Collection[str]) -> None:
         """Refuse a metric's column if saved results need its name for something else."""
         taken = {*LEADING_COLUMNS, SOURCE, *DETAIL_COLUMNS}
         if not self.align:
             taken -= ALIGN_COLUMNS.keys()
-        if name in taken:
+        for name in taken.intersection(names):
             raise InputError(f'Results have their own column {name!r}. Rename the metric: tk.measure(metric, "name").')
+        check_names(names)
 
     def sources_of(self, corpus: Corpus, system: str) -> tuple[str | None, ...]:
         """The source of each row that a system has for one recording. None stands for a row that covers all sources."""
@@ -76,7 +77,7 @@ class Settings:
 
     def as_json(self) -> dict[str, Any]:
         """The settings as results record them. A function among a metric's options stands by its name."""
-        options = {measure.name: dict(measure.options) for measure in self.measures if measure.options}
+        options = {measure.name: measure.settings for measure in self.measures if measure.settings}
         return {
             "metrics": [measure.name for measure in self.measures],
             "options": json.loads(json.dumps(options, default=name_of)),

@@ -22,6 +22,7 @@ from ..primitives import moments, toeplitz
 from ..primitives.correlation import Lags, correlate
 from ..primitives.numerics import share_in_decibels, widest
 from ..scores import Scores, judge
+from ..sources import as_source_axis, with_sources_back, with_sources_last
 
 MAX_UNKNOWNS = 8192  # Filter taps solved for at once: filter_length, times the sources in `bss_eval`.
 _EXTRA_LOADING = 1e3  # The loading grows by this factor for a matrix whose factorisation breaks down.
@@ -91,18 +92,25 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_
 
 @metric_with_outputs(BSSEval)
 def bss_eval(
-    estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_length: int = 512
+    estimate: Signal,
+    reference: Signal,
+    *,
+    lengths: Lengths = None,
+    filter_length: int = 512,
+    source_axis: int | None = None,
 ) -> dict[str, Scores]:
     """BSS-eval's SDR, SIR and SAR in dB (Vincent et al. 2006), as mir_eval's `bss_eval_sources` computes them.
 
     The sources are scored in the order given, and `pit` finds the best one. For music as `(stems, channels, time)` use
-    `bss_eval_v4`: here the channels would be taken for sources.
+    `bss_eval_v4`, which pools the channels.
 
     Args:
         estimate: The separated sources, as `(..., sources, time)`.
         reference: The true sources, as `(..., sources, time)`.
         lengths: For a padded batch, the lengths in samples, such as `(batch,)` or `(batch, sources)` integers.
         filter_length: The taps of the filter on each reference. Sources times taps can be at most 8192.
+        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
+            Each channel is then scored by itself.
 
     Returns:
         A `BSSEval` whose `sdr`, `sir` and `sar` are each `(..., sources)`, within +-120 dB. A source whose reference is
@@ -117,7 +125,9 @@ def bss_eval(
         tensor([20., 20.])
     """
     batch = as_batch(estimate, reference, lengths)
-    return _ratios(batch, positive_int(filter_length, "filter_length", MAX_UNKNOWNS))
+    axis = as_source_axis(source_axis, len(batch.shape) + 1)
+    ratios = _ratios(with_sources_last(batch, axis), positive_int(filter_length, "filter_length", MAX_UNKNOWNS))
+    return {name: with_sources_back(scores, axis) for name, scores in ratios.items()}
 
 
 @shared

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..convention import PairLengths, Signal, WholePair, as_batch, as_sample_rate, as_whole_pair, masked, positive_int
+from ..convention import Batch, PairLengths, Signal, as_cut_pair, as_sample_rate, as_whole_pair, masked, positive_int
 from ..errors import InputError
 from ..formulas import metric
 from ..kernels.interface import DECIBEL
@@ -70,10 +70,9 @@ def mcd(
     if warp and not rescale:
         pair = as_whole_pair(estimate, reference, lengths)
     else:
-        batch = as_batch(estimate, reference, lengths)  # type: ignore[arg-type]
-        pair = WholePair(batch.estimate, batch.reference, batch.lengths, batch.lengths, batch.shape)
-        if rescale:
-            warn_if_gain_collapses(batch, "MCD")
+        pair = as_cut_pair(estimate, reference, lengths)
+    if rescale:
+        warn_if_gain_collapses(Batch(pair.estimate, pair.reference, pair.estimate_lengths, pair.shape), "MCD")
 
     device = pair.estimate.device if widest(pair.estimate) == torch.float64 else torch.device("cpu")
     e, r = pair.estimate.detach().to(device), pair.reference.detach().to(device)

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..catalog.signatures import parameters_of
 from ..convention import Batch, Lengths, Signal, TimeIsLast, as_batch, lengths_or_full, positive_int, within
 from ..errors import InputError
 from ..primitives.moments import tile_energies
 from ..scores import Scores, judge
+from ..sources import as_source_axis
 
 T = TypeVar("T")
 
@@ -136,6 +138,10 @@ def framewise(
     grid = grid_for(frame_length, hop_length)
     time = batch.estimate.shape[-1]
     count = grid.frames_in(time)
+    axis = -2
+    if "source_axis" in parameters_of(metric):  # Counted from the end, it is the same axis of the frames.
+        given = options.get("source_axis", getattr(metric, "keywords", {}).get("source_axis"))
+        axis = options["source_axis"] = as_source_axis(given, len(batch.shape) + 1)
     length = min(grid.length, time)
     # Frames go first, so that metrics still find sources on the second-last axis. With no whole frame, the
     # metric runs on a stand-in, which tells the shape of its result.
@@ -158,12 +164,18 @@ def framewise(
 
     def joined(values: list[Tensor]) -> Tensor:
         """One output of all the calls, with the frames as its last axis."""
-        if not isinstance(values[0], Tensor) or values[0].shape[1:] not in (shape, shape[:-1]) or not values[0].ndim:
+        place = len(shape) + axis + 1
+        without_sources = shape[:place] + shape[place + 1 :]
+        if (
+            not isinstance(values[0], Tensor)
+            or values[0].shape[1:] not in (shape, without_sources)
+            or not values[0].ndim
+        ):
             raise InputError("framewise needs a metric that returns a tensor with one value per item.")
         value = torch.cat(values)
         if exists is not None:
             pools_the_sources = value.ndim != exists.ndim
-            value = torch.where(exists.any(-1) if pools_the_sources else exists, value, math.nan)
+            value = torch.where(exists.any(axis + 1) if pools_the_sources else exists, value, math.nan)
         value = value[:count].movedim(0, -1)
         return value if batch.shape else value.reshape(count)
 

@@ -12,6 +12,7 @@ from ..kernels.opaque import opaque
 from ..primitives.numerics import decibels
 from ..primitives.ratio import ratio
 from ..scores import Scores
+from ..sources import as_source_axis, with_sources_last
 from .frames import Grid, frame_energies, grid_for
 
 
@@ -84,7 +85,7 @@ def sdi(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scor
 
 
 @metric
-def sa_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> Scores:
+def sa_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, source_axis: int | None = None) -> Scores:
     """Source-aggregated SDR in dB: the SNR with both energies summed over the sources.
 
     A silent source is no obstacle: what leaks into it counts as error.
@@ -93,9 +94,11 @@ def sa_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> S
         estimate: The separated sources, as `(..., sources, time)`.
         reference: The true sources, as `(..., sources, time)`.
         lengths: For a padded batch, the lengths in samples, such as `(batch,)` or `(batch, sources)` integers.
+        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
 
     Returns:
         One score for each mixture, as `(...)`, up to 120 dB. It is NaN if all of the mixture's references are silent.
+        Channels are scored apart, as `(..., channels)`.
 
     Example:
         >>> import torch
@@ -105,7 +108,7 @@ def sa_sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None) -> S
         >>> tk.sa_sdr(separated, sources).round()
         tensor(20.)
     """
-    return pooled_ratio_of(as_batch(estimate, reference, lengths), Ratio("snr"))
+    return pooled_ratio_of(as_batch(estimate, reference, lengths), Ratio("snr"), source_axis)
 
 
 @metric
@@ -176,8 +179,9 @@ def ratio_of(batch: Batch, spec: Ratio) -> Scores:
     return scores.shaped(batch.shape, scores.value.dtype)
 
 
-def pooled_ratio_of(batch: Batch, spec: Ratio) -> Scores:
-    """Like `ratio_of`, with the energies pooled over the last leading axis."""
+def pooled_ratio_of(batch: Batch, spec: Ratio, source_axis: int | None) -> Scores:
+    """Like `ratio_of`, with the energies pooled over the sources."""
+    batch = with_sources_last(batch, as_source_axis(source_axis, len(batch.shape) + 1))
     if not batch.shape or not batch.shape[-1]:
         e, r = (x.reshape(*batch.shape, x.shape[-1]) for x in (batch.estimate, batch.reference))
         raise InputError(f"{shapes_of(e, r)} have no sources to pool: pass (..., sources, time).")

@@ -4,6 +4,7 @@ A mixture's loss depends only on the subset of outputs that it gets. So the 2^M 
 from one Gram matrix, and each of the N^M assignments is a sum of N of those scores.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -16,47 +17,66 @@ from ..primitives.moments import from_sums
 from ..primitives.numerics import widest
 from ..primitives.ratio import formula
 from ..scores import Scores
-from .permutation import Criterion
+from ..sources import agreed_source_axis
+from .search import Criterion
 
 MAX_ASSIGNMENTS = 2**16
 _PROHIBITIVE_COST = 1e30
 
 
 class Remix(NamedTuple):
-    """The best assignment of M outputs to N mixtures, and the signals on which to take the loss."""
+    """The best assignment of M outputs to N mixtures, and the signals for the loss in the caller's layout."""
 
     estimate: Tensor  # (..., N, time): for each mixture, the sum of the outputs that it gets.
     reference: Tensor  # (..., N, time): the mixtures.
     lengths: Tensor | None  # (..., N)
-    assignment: Tensor  # (..., M): for each output, the index of its mixture.
+    assignment: Tensor  # (..., M): for each output, the index of its mixture. All channels share it.
 
 
-def remixed(criterion: Criterion, outputs: Signal, mixtures: Signal, lengths: Lengths) -> Remix:
-    """Assign each output to a mixture, in the way that makes the criterion least."""
+@dataclass(eq=False)
+class Outputs:
+    """The checked signals as `(..., channels, M or N, time)`. `axis` is where the caller has M and N."""
+
+    e: Tensor
+    r: Tensor
+    lengths: Tensor | None
+    axis: int
+
+    def remixed(self, assignment: Tensor) -> Remix:
+        """The signals under a `(..., M)` assignment."""
+        of_channels = assignment.reshape(*assignment.shape[:-1], *[1] * (-2 - self.axis), assignment.shape[-1])
+        remixes = [_summed(self.e, of_channels == mixture) for mixture in range(self.r.shape[-2])]
+        lengths = None if self.lengths is None else self.lengths.movedim(-1, self.axis + 1)
+        return Remix(torch.stack(remixes, self.axis), self.r.movedim(-2, self.axis), lengths, assignment)
+
+
+def as_outputs(outputs: Signal, mixtures: Signal, lengths: Lengths, *source_axes: int | None) -> Outputs:
+    """Check a model's outputs and the mixtures that it has heard. A wrapper and its loss each have a source axis."""
     e, r = as_signals(outputs, mixtures)
-    if e.ndim < 2 or not (e.shape[-2] and 1 < r.shape[-2] ** e.shape[-2] <= MAX_ASSIGNMENTS):
+    axis = agreed_source_axis(list(source_axes), e.ndim)
+    if e.ndim < 2 or not (e.shape[axis] and 1 < r.shape[axis] ** e.shape[axis] <= MAX_ASSIGNMENTS):
         raise InputError(
             f"{shapes_of(e, r)} must be (..., M outputs, time) and (..., N mixtures, time), with N at least 2 and "
             f"N^M at most {MAX_ASSIGNMENTS}."
         )
-    shape = broadcast_axes(e, r, trailing=2)
-    mixture_count = r.shape[-2]
-    mixture_lengths = as_lengths(lengths, (*shape, mixture_count), max(e.shape[-1], r.shape[-1]), e.device)
+    time = max(e.shape[-1], r.shape[-1])
     e, r = cut_to_shorter(e, r)
+    e, r = e.movedim(axis, -2), r.movedim(axis, -2)
+    shape = broadcast_axes(e, r, trailing=2)
     e, r = e.expand(*shape, -1, -1), r.expand(*shape, -1, -1)
+
+    callers_shape = tuple(r.movedim(-2, axis).shape[:-1])
+    mixture_lengths = as_lengths(lengths, callers_shape, time, e.device)
     if mixture_lengths is not None:
-        mixture_lengths = mixture_lengths.reshape(*shape, mixture_count).clamp(max=r.shape[-1])
+        mixture_lengths = mixture_lengths.reshape(callers_shape).movedim(axis + 1, -1).clamp(max=r.shape[-1])
         e = masked(e, mixture_lengths.amax(-1, keepdim=True))
-    e = e.to(torch.promote_types(e.dtype, torch.float32))
-
-    with torch.no_grad():
-        assignment = _best_assignment(criterion, e, r, mixture_lengths)
-    remixes = [_summed(e, assignment == mixture) for mixture in range(mixture_count)]
-    return Remix(torch.stack(remixes, -2), r, mixture_lengths, assignment)
+    return Outputs(e.to(torch.promote_types(e.dtype, torch.float32)), r, mixture_lengths, axis)
 
 
-def _best_assignment(criterion: Criterion, e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
-    """The mixture of each output, as `(..., outputs)`."""
+@torch.no_grad()
+def best_assignment(criterion: Criterion, given: Outputs) -> Tensor:
+    """The mixture of each output that makes the criterion least, as `(..., outputs)`."""
+    e, r, lengths = given.e, given.r, given.lengths
     outputs, mixtures = e.shape[-2], r.shape[-2]
     # Subset s holds the outputs whose bits are set in s. The digits of a, in base N, are the mixtures of assignment a.
     places = torch.arange(outputs, device=e.device)
@@ -69,15 +89,18 @@ def _best_assignment(criterion: Criterion, e: Tensor, r: Tensor, lengths: Tensor
         losses = _losses_from_gram(spec, e.detach(), r.detach(), lengths, subsets)
     else:
         losses = _losses_from_signals(criterion, e, r, lengths, subsets)
+    costs, skipped = losses.reduce("none"), losses.skipped
+    for _ in range(-2 - given.axis):  # The channels add up their costs.
+        costs, skipped = costs.sum(-3), skipped.all(-3)
     # A mixture that is left out of the loss must not become a place to be rid of outputs.
-    costs = torch.where(losses.skipped, _PROHIBITIVE_COST * subsets.any(-1), losses.value)
+    costs = torch.where(skipped, _PROHIBITIVE_COST * subsets.any(-1), costs)
 
     by_mixture = []
     for mixture in range(mixtures):
         subset_in_each_assignment = ((assignments == mixture) * bits).sum(-1)
         by_mixture.append(costs[..., mixture, :].index_select(-1, subset_in_each_assignment))
     best = sum(by_mixture[1:], by_mixture[0]).argmin(-1)
-    return assignments.index_select(0, best.flatten()).reshape(e.shape[:-1])
+    return assignments.index_select(0, best.flatten()).reshape(*best.shape, outputs)
 
 
 def _summed(e: Tensor, chosen: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from ..catalog.selection import Metrics
 from ..convention import as_sample_rate, positive_int, rates_of
 from ..errors import DependencyError, InputError, require, warn
 from ..evaluation.report.report import Report
+from ..evaluation.row_format import check_names
 from ..evaluation.versions import package_versions
 from ..metrics import ledger
 from ..metrics.epoch import announce, from_all_ranks
@@ -25,6 +26,7 @@ from ..metrics.stems import Stems, checked_stems
 from ..scoring.job import Job
 from ..scoring.runnable import try_out
 from .batches import RankShare, ScoredBatch, as_epoch, report_rows
+from .keys import check_keys
 from .worst_clips import WorstClips
 
 # With several dataloaders, Lightning would log "val/pesq/dataloader_idx_1". Its printed table cuts that suffix off the
@@ -65,8 +67,8 @@ class _WaitingBatch(NamedTuple):
 class ScoreCallback(Callback):
     """Log each metric as `val/<name>` or `test/<name>` at the end of every validation or test epoch.
 
-    `validation_step` or `test_step` returns a dict with these keys. Others are ignored, and a step that returns None is
-    not scored.
+    `validation_step` or `test_step` returns a dict with these keys. Others are ignored, with a warning if they are
+    nearly one of these. A step that returns None is not scored.
 
     - `estimate` and `reference`, each `(..., time)`. The reference may be left out if no metric needs it.
     - `lengths` (optional): for a padded batch, each item's length in samples.
@@ -174,6 +176,7 @@ class ScoreCallback(Callback):
         batches_of_ranks = self._last_epoch[dataloader]
         rows = report_rows(batches_of_ranks)
         columns = [column for batches in batches_of_ranks for batch in batches for column in batch.estimate.values()]
+        check_names({column.output.name for column in columns})
         return Report(
             rows,
             metrics=list(dict.fromkeys(column.output.name for column in columns if column.output.summarised)),
@@ -268,9 +271,10 @@ class ScoreCallback(Callback):
         """Start to score what a step has returned."""
         if returned is None:
             return
-        self._check_keys(returned, step)
-        sample_rates = rates_of(self.sample_rate if returned.get("sample_rate") is None else returned["sample_rate"])
+        needs_reference = any(measure.against == "reference" for measure in self.measures)
         needs_text = any(measure.against == "text" for measure in self.measures)
+        check_keys(returned, step, needs_reference=needs_reference, needs_text=needs_text)
+        sample_rates = rates_of(self.sample_rate if returned.get("sample_rate") is None else returned["sample_rate"])
         with torch.no_grad():
             jobs = scoring.start(
                 returned["estimate"],
@@ -295,20 +299,6 @@ class ScoreCallback(Callback):
             worst = self._worst.setdefault(dataloader, WorstClips(self.log_worst))
             worst.add(jobs, returned, ids, sample_rates, self.stems)
         self._collect(most_waiting=self.max_pending)
-
-    def _check_keys(self, returned: Any, step: str) -> None:
-        needs_reference = any(measure.against == "reference" for measure in self.measures)
-        required = ["estimate", "reference"] if needs_reference else ["estimate"]
-        if isinstance(returned, Mapping) and all(returned.get(key) is not None for key in required):
-            return
-        description = f"the keys {list(returned)}" if isinstance(returned, Mapping) else f"a {type(returned).__name__}"
-        message = (
-            f"ScoreCallback needs {step} to return a dict with {' and '.join(map(repr, required))} (and optionally "
-            f"'lengths', 'mixture' and 'ids'), or None to score nothing. It returned {description}."
-        )
-        if needs_reference:
-            message += " Without references, name metrics that need none, such as 'dnsmos'."
-        raise InputError(message)
 
     def _check_batch_axis(self, job: Job) -> None:
         """A step's signals start with a batch axis. Without it, a metric would take the clips for sources or stems."""

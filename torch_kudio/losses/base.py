@@ -1,13 +1,16 @@
 """What all losses share."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 
 from ..convention import Lengths, Signal
-from ..custom import CustomMetric
+from ..custom import EachLoss
 from ..errors import InputError, warn
-from ..functional.permutation import Criterion
+from ..functional.search import Criterion
 from ..kernels.internals import at_trace_time
 from ..scores import Reduction, Scores
+from .terms import Term, Use
 
 
 class Loss(nn.Module):
@@ -17,6 +20,10 @@ class Loss(nn.Module):
     the reduction is "none". An item that cannot be scored is skipped: it gets zero gradient, and a loss of 0 under
     "none". An item that holds NaN or inf makes the loss NaN. A subclass also works inside `SumLoss`, `PITLoss`,
     `MixITLoss` and `AlignedLoss`.
+
+    The class attribute `nan_means` says what a NaN from `each` stands for. With "skip" the item is left out, and with
+    "fail" the loss becomes NaN. The default, None, leaves the item out, and warns unless its reference is silent. That
+    check makes the CPU wait for a GPU, and is not made under `torch.compile`.
 
     Args:
         reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
@@ -30,6 +37,8 @@ class Loss(nn.Module):
         >>> PeakLoss()(torch.tensor([[1.0, 3.0], [2.0, 9.0]]), torch.ones(2, 2), lengths=[2, 1])
         tensor(1.5000)
     """
+
+    nan_means: Literal["skip", "fail"] | None = None
 
     def __init__(self, reduction: Reduction = "mean") -> None:
         super().__init__()
@@ -76,8 +85,8 @@ class Loss(nn.Module):
         Returns:
             A dict from each term's name to its value, reduced as the loss is. The values add up to the loss.
         """
-        parts = self.whole_parts(estimate, reference, lengths)
-        return {name: part.reduce(self.reduction) for name, part in parts.items()}
+        terms = self._terms(estimate, reference, lengths, Use(self.reduction, by_clip=True))
+        return {name: term.scores.reduce(self.reduction) for name, term in terms.items()}
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         """The loss of each item before the reduction. The wrappers and `pit` call this.
@@ -91,7 +100,7 @@ class Loss(nn.Module):
             `Scores` with two tensors of shape `(...)`: `value`, which is NaN for a skipped item, and the mask
             `skipped`.
         """
-        return CustomMetric(self.each, type(self).__name__).scores(estimate, reference, lengths)
+        return EachLoss(self.each, type(self).__name__, nan_means=self.nan_means).scores(estimate, reference, lengths)
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         """Like `scores`, for each term of a sum. The wrappers call this.
@@ -121,7 +130,8 @@ class Loss(nn.Module):
             A dict from each term's name to its weighted `Scores`. They are `(...)`, or lack the channels' axis if the
             term gives one value for a clip.
         """
-        return self.parts(estimate, reference, lengths)
+        terms = self._terms(estimate, reference, lengths, Use("none", by_clip=True))
+        return {name: term.scores for name, term in terms.items()}
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         """The loss in the form by which `pit`, `PITLoss` and `MixITLoss` search for the best match.
@@ -137,6 +147,18 @@ class Loss(nn.Module):
     def extra_repr(self) -> str:
         options = {name: value for name, value in vars(self).items() if name[0] != "_" and name != "training"}
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        """`parts`, for a caller that says how it will use them. The signals have the layout that the user gave."""
+        terms = {}
+        for name, scores in self.parts(estimate, reference, lengths).items():
+            pools_the_last_axis = scores.value.ndim < estimate.ndim - 1
+            terms[name] = Term(scores, pooled_axis=-1 if pools_the_last_axis else None)
+        return terms
+
+    def _needs_whole_clips(self, estimate: Signal) -> bool:
+        """Whether the loss needs all the sources of a clip of this shape together, and has no value for one."""
+        return False
 
     def _warn_if_too_short(self, estimate: Signal, least: int) -> None:
         """Warn if the shape alone shows that no item can count, which would go unseen for a whole training run."""

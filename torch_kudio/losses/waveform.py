@@ -9,14 +9,16 @@ from ..formulas import scores_of
 from ..functional.bss import MAX_UNKNOWNS, sdr
 from ..functional.frames import grid_for
 from ..functional.intelligibility import as_stoi_rate, estoi, least_samples, stoi
-from ..functional.permutation import Criterion
 from ..functional.ratios import pooled_ratio_of, ratio_of, segmental_snr
+from ..functional.search import Criterion
 from ..functional.silence import as_level, pes, smooth_eps
 from ..functional.waveform import l1, mse
 from ..kernels.interface import Ratio
 from ..primitives.numerics import soft_cap
 from ..scores import Reduction, Scores
+from ..sources import as_source_axis
 from .base import Loss
+from .terms import Term, Use
 
 
 class _RatioLoss(Loss):
@@ -169,6 +171,8 @@ class SASDRLoss(Loss):
 
     Args:
         max_db: A soft cap on the ratio in dB, which keeps items that are already good from dominating the gradient.
+        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
+            Each channel is then an item of its own.
         reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
 
     Example:
@@ -180,22 +184,36 @@ class SASDRLoss(Loss):
         tensor(-20.)
     """
 
-    def __init__(self, *, max_db: float | None = None, reduction: Reduction = "mean") -> None:
+    source_axis: int | None = None  # A pickle of an earlier release lacks the attribute.
+
+    def __init__(
+        self, *, max_db: float | None = None, source_axis: int | None = None, reduction: Reduction = "mean"
+    ) -> None:
         super().__init__(reduction)
         self.max_db = _checked_cap(max_db)
+        self.source_axis = source_axis
 
     def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        return self._ratio(estimate, reference, lengths, self.reduction).value
+        batch = as_batch(estimate, reference, lengths)
+        return pooled_ratio_of(batch, self._spec(self.reduction), self.source_axis).value
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return self._ratio(estimate, reference, lengths, reduction=None)
+        return pooled_ratio_of(as_batch(estimate, reference, lengths), self._spec(None), self.source_axis)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        return Criterion(self.scores, maximize=False, pooled=True)
+        return Criterion(self._of_mixtures, maximize=False, pooled=True, source_axis=self.source_axis)
 
-    def _ratio(self, estimate: Signal, reference: Signal, lengths: Lengths, reduction: Reduction | None) -> Scores:
-        spec = Ratio("snr", sign=-1.0, max_db=_cap(self.max_db), reduction=reduction)
-        return pooled_ratio_of(as_batch(estimate, reference, lengths), spec)
+    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        batch = as_batch(estimate, reference, lengths)
+        axis = use.source_axis or as_source_axis(self.source_axis, len(batch.shape) + 1)
+        return {type(self).__name__: Term(pooled_ratio_of(batch, self._spec(None), axis), pooled_axis=axis + 1)}
+
+    def _of_mixtures(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
+        """`scores` for the search, which has moved the sources to the second-last axis."""
+        return pooled_ratio_of(as_batch(estimate, reference, lengths), self._spec(None), -2)
+
+    def _spec(self, reduction: Reduction | None) -> Ratio:
+        return Ratio("snr", sign=-1.0, max_db=_cap(self.max_db), reduction=reduction)
 
 
 class SegmentalSNRLoss(Loss):

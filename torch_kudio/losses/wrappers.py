@@ -1,64 +1,50 @@
 """Losses made of other losses. Each also takes a plain function, or another package's loss."""
 
+import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from ..catalog.selection import built_in_entries
-from ..catalog.signatures import has_formula, is_function, name_of
-from ..convention import Lengths, PairLengths, Signal, as_sample_rate
-from ..custom import CustomLoss
+from ..convention import Lengths, PairLengths, Signal, as_sample_rate, moved
 from ..errors import InputError
 from ..functional.delay import align
-from ..functional.permutation import Criterion, arranged, best_order, best_scores, criterion_of, least_loss
-from ..functional.remixing import remixed
+from ..functional.remixing import Outputs, as_outputs, best_assignment
+from ..functional.search import Criterion, Mixtures, arranged, best_order, best_scores, least_loss
+from ..kernels.interface import Match
 from ..scores import Reduction, Scores
 from .base import Loss
+from .function import FunctionLoss, as_loss
+from .terms import Term, Use, added, reduced
+from .whole_clips import can_try_all, cheapest
+
+_Function = FunctionLoss  # Its name in checkpoints of release 0.2.
 
 
-class _Function(Loss):
-    """A callable as a loss. It is no submodule, since its wrapper already holds it as one.
+class _OfTerms(Loss):
+    """A loss that defines `_terms`. Each term is reduced over its own items."""
 
-    Checkpoints hold this class and its three attributes by their names.
-    """
-
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        super().__init__()
-        self._name = name_of(function)
-        self._with_channels: CustomLoss | None = None  # It gives a user's loss the channels of a clip together.
-        if has_formula(_without_partial(function)):
-            self._criterion = criterion_of(function, maximize=False, options={})
-        else:
-            self._with_channels = CustomLoss(function, axes=1)
-            self._criterion = Criterion(CustomLoss(function).scores, maximize=False)
+    def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
+        terms = self._terms(estimate, reference, lengths, Use(self.reduction, by_clip=True))
+        return reduced(terms.values(), self.reduction)
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return self._criterion.measure(estimate, reference, lengths)  # type: ignore[arg-type]
+        return added(self._terms(estimate, reference, lengths, Use()).values())
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        return {self._name: self.scores(estimate, reference, lengths)}
-
-    def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
-        has_channels = getattr(estimate, "ndim", 0) >= 3
-        if self._with_channels is None or not has_channels:
-            return self.parts(estimate, reference, lengths)
-        return {self._name: self._with_channels.scores(estimate, reference, lengths)}
-
-    def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        return self._criterion
+        return {name: term.scores for name, term in self._terms(estimate, reference, lengths, Use()).items()}
 
 
-class Wrapper(Loss):
-    """A loss round one other, whose reduction is the default. Each term of a sum is reduced over its own items."""
+class Wrapper(_OfTerms):
+    """A loss round one other, whose reduction is the default."""
 
-    # If `loss` is a plain callable, this holds its `_Function`. The tuple keeps that from becoming a submodule.
+    # If `loss` is a plain callable, this holds its `FunctionLoss`. The tuple keeps that from becoming a submodule.
     _adapted: tuple[Loss, ...] = ()
 
     def __init__(self, loss: Callable[..., Tensor], reduction: Reduction | None) -> None:
-        inner = _as_loss(loss, type(self).__name__)
+        inner = as_loss(loss, type(self).__name__)
         super().__init__(reduction or inner.reduction)
         self.loss = loss
         self._adapted = () if inner is loss else (inner,)
@@ -66,16 +52,10 @@ class Wrapper(Loss):
     @property
     def inner(self) -> Loss:
         """The wrapped loss or function, as a `Loss`."""
-        return self._adapted[0] if self._adapted else _as_loss(self.loss, type(self).__name__)
-
-    def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        return _reduced(self.parts(estimate, reference, lengths), self.reduction)
-
-    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return _added(self.parts(estimate, reference, lengths).values())
+        return self._adapted[0] if self._adapted else as_loss(self.loss, type(self).__name__)
 
 
-class SumLoss(Loss):
+class SumLoss(_OfTerms):
     """The weighted sum of several losses. Its method `terms` gives them apart, for logging.
 
     Each term is reduced over the items that it can score. Inside `PITLoss` or `AlignedLoss`, all terms get one match
@@ -86,7 +66,7 @@ class SumLoss(Loss):
 
     Args:
         losses: Each is a `Loss`, another package's loss, or a function `loss(estimate, reference)`. One that returns a
-            single number for the batch is called once for each item, which is slower.
+            single number is given the whole batch with its axes or, if the clips differ in length, one clip at a time.
         weights: A factor for each loss. The default is 1.
         names: A name for each loss in `terms`. The default is that of its class or function.
         reduction: "mean", "sum" or "none". The default is that of the losses, which must then agree.
@@ -108,7 +88,7 @@ class SumLoss(Loss):
         names: Sequence[str] | None = None,
         reduction: Reduction | None = None,
     ) -> None:
-        inner = tuple(_as_loss(loss, "SumLoss") for loss in losses)
+        inner = tuple(as_loss(loss, "SumLoss") for loss in losses)
         reductions = {loss.reduction for loss in inner}
         if not inner or (reduction is None and len(reductions) > 1):
             raise InputError("SumLoss takes one or more losses. If their reductions differ, give it its own.")
@@ -120,33 +100,33 @@ class SumLoss(Loss):
         self._inner = inner
         self.losses = nn.ModuleList(loss for loss in losses if isinstance(loss, nn.Module))
 
-    def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
-        return _reduced(self.whole_parts(estimate, reference, lengths), self.reduction)
+    def criterion(self, reduction: Reduction | None = None) -> Criterion:
+        criteria = [loss.criterion() for loss in self._inner]
+        pooled = any(criterion.pooled for criterion in criteria)
+        axes = [criterion.source_axis for criterion in criteria if criterion.source_axis is not None]
+        if any(criterion.pools_channels for criterion in criteria) or len(set(axes)) > 1:
+            raise InputError("Sources cannot be matched by a sum whose terms pool channels or differ in source_axis.")
+        return Criterion(self._of_mixtures, maximize=False, pooled=pooled, source_axis=axes[0] if axes else None)
 
-    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        return _added(self.parts(estimate, reference, lengths).values())
+    def _of_mixtures(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
+        """`scores` for the search, which has moved the sources to the second-last axis."""
+        return added(self._terms(estimate, reference, lengths, Use(source_axis=-2)).values())
 
-    def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        return self._weighted_and_named([loss.parts(estimate, reference, lengths) for loss in self._inner])
-
-    def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
-        return self._weighted_and_named([loss.whole_parts(estimate, reference, lengths) for loss in self._inner])
-
-    def _weighted_and_named(self, parts_of_losses: list[dict[str, Scores]]) -> dict[str, Scores]:
+    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         """The terms of all losses in one dict, each times its loss's weight. A name that is taken gets a number."""
-        terms: dict[str, Scores] = {}
-        for index, parts in enumerate(parts_of_losses):
-            for name, part in parts.items():
+        terms: dict[str, Term] = {}
+        for index, loss in enumerate(self._inner):
+            of_loss = loss._terms(estimate, reference, lengths, use)
+            for name, (scores, pooled_axis) in of_loss.items():
                 if self.names:
-                    name = self.names[index] if len(parts) == 1 else f"{self.names[index]}/{name}"
+                    name = self.names[index] if len(of_loss) == 1 else f"{self.names[index]}/{name}"
                 while name in terms:
                     name = f"{name}_{len(terms) + 1}"
-                terms[name] = Scores(self.weights[index] * part.value, part.skipped)
+                terms[name] = Term(Scores(self.weights[index] * scores.value, scores.skipped), pooled_axis)
         return terms
 
-    def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        pooled = any(loss.criterion().pooled for loss in self._inner)
-        return Criterion(self.scores, maximize=False, pooled=pooled)
+    def _needs_whole_clips(self, estimate: Signal) -> bool:
+        return any(loss._needs_whole_clips(estimate) for loss in self._inner)
 
 
 class PITLoss(Wrapper):
@@ -160,9 +140,8 @@ class PITLoss(Wrapper):
     and lacks the references' axis for `SASDRLoss` alone.
 
     Args:
-        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
-            for the batch, it is called once for each item, which is slower.
-        source_axis: The axis of the sources: -2, or -3 for `(..., sources, channels, time)`.
+        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`, as for `SumLoss`.
+        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
         reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
 
     Example:
@@ -173,10 +152,10 @@ class PITLoss(Wrapper):
         tensor(-20.)
     """
 
-    source_axis = -2  # A pickle of an earlier release may lack the attribute.
+    source_axis: int | None = -2  # A pickle of an earlier release may lack the attribute.
 
     def __init__(
-        self, loss: Callable[..., Tensor], *, source_axis: int = -2, reduction: Reduction | None = None
+        self, loss: Callable[..., Tensor], *, source_axis: int | None = None, reduction: Reduction | None = None
     ) -> None:
         super().__init__(loss, reduction)
         self.source_axis = source_axis
@@ -191,11 +170,24 @@ class PITLoss(Wrapper):
             return scores.value
         return least_loss(criterion.ratio, mixtures)
 
-    def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        mixtures = arranged(estimate, reference, lengths, self.source_axis)
-        match = best_order(self.inner.criterion(), mixtures)
-        parts = self.inner.parts(*mixtures.chosen(match))
-        return {name: mixtures.shaped(part, pooled=part.value.ndim == 1) for name, part in parts.items()}
+    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        criterion = self.inner.criterion()
+        mixtures = arranged(estimate, reference, lengths, self.source_axis, criterion.source_axis)
+        match = self._best_match(criterion, mixtures)
+        matched = mixtures.in_callers_layout(*mixtures.chosen(match))
+        return self.inner._terms(*matched, Use(use.reduction, mixtures.axis))
+
+    def _best_match(self, criterion: Criterion, mixtures: Mixtures) -> Match:
+        e, r, lengths = mixtures.in_callers_layout(*mixtures.unflattened())
+        count = math.perm(mixtures.estimates, mixtures.references)
+        if not can_try_all(self.inner, r, mixtures.axis, count):
+            return best_order(criterion, mixtures)
+        orders = list(itertools.permutations(range(mixtures.estimates), mixtures.references))
+        sources = e.unbind(mixtures.axis)
+        candidates = (torch.stack([sources[index] for index in order], mixtures.axis) for order in orders)
+        best, failed = cheapest(self.inner, orders, candidates, r, lengths, mixtures.axis)
+        channels = mixtures.channels
+        return Match(best.repeat_interleave(channels, 0), failed.repeat_interleave(channels), mixtures.estimates, None)
 
 
 class MixITLoss(Wrapper):
@@ -208,8 +200,8 @@ class MixITLoss(Wrapper):
     scalar or, if the reduction is "none", `(..., N)`. With `SASDRLoss` that shape is `(...)`.
 
     Args:
-        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
-            for the batch, it is called once for each item, which is slower.
+        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`, as for `SumLoss`.
+        source_axis: The axis of M and N: -2, the default, or -3 if they have channels, which then get one assignment.
         reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
 
     Example:
@@ -222,8 +214,13 @@ class MixITLoss(Wrapper):
         (tensor(-20.), tensor([1, 0, 1]))
     """
 
-    def __init__(self, loss: Callable[..., Tensor], *, reduction: Reduction | None = None) -> None:
+    source_axis: int | None = None  # A pickle of an earlier release lacks the attribute.
+
+    def __init__(
+        self, loss: Callable[..., Tensor], *, source_axis: int | None = None, reduction: Reduction | None = None
+    ) -> None:
         super().__init__(loss, reduction)
+        self.source_axis = source_axis
         if isinstance(loss, SumLoss) and loss.criterion().pooled:
             raise InputError(
                 "MixITLoss cannot search a sum that holds SASDRLoss. Use that alone, or SNRLoss in the sum."
@@ -240,11 +237,26 @@ class MixITLoss(Wrapper):
         Returns:
             The index of each output's mixture, as `(..., M)` in int64.
         """
-        return remixed(self.inner.criterion(), estimate, reference, lengths).assignment
+        return self._best_assignment(self._checked(estimate, reference, lengths))
 
-    def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        remix = remixed(self.inner.criterion(), estimate, reference, lengths)
-        return self.inner.parts(remix.estimate, remix.reference, remix.lengths)
+    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        outputs = self._checked(estimate, reference, lengths)
+        remix = outputs.remixed(self._best_assignment(outputs))
+        return self.inner._terms(remix.estimate, remix.reference, remix.lengths, Use(use.reduction, outputs.axis))
+
+    def _checked(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Outputs:
+        return as_outputs(estimate, reference, lengths, self.source_axis, self.inner.criterion().source_axis)
+
+    def _best_assignment(self, outputs: Outputs) -> Tensor:
+        output_count, mixture_count = outputs.e.shape[-2], outputs.r.shape[-2]
+        r = outputs.r.movedim(-2, outputs.axis)
+        if not can_try_all(self.inner, r, outputs.axis, mixture_count**output_count):
+            return best_assignment(self.inner.criterion(), outputs)
+        ways = list(itertools.product(range(mixture_count), repeat=output_count))
+        lengths = None if outputs.lengths is None else outputs.lengths.movedim(-1, outputs.axis + 1)
+        candidates = (outputs.remixed(moved(torch.tensor(way, device="cpu"), r.device)).estimate for way in ways)
+        best, _ = cheapest(self.inner, ways, candidates, r, lengths, outputs.axis)
+        return best.reshape(*r.shape[: outputs.axis], output_count)
 
 
 class AlignedLoss(Wrapper):
@@ -254,8 +266,7 @@ class AlignedLoss(Wrapper):
     the reduction is "none". The two time axes may differ, and `lengths` may be `(estimate_lengths, reference_lengths)`.
 
     Args:
-        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`. If that returns one number
-            for the batch, it is called once for each item, which is slower.
+        loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`, as for `SumLoss`.
         sample_rate: In Hz.
         max_seconds: The largest delay to search for, in either direction. A small one saves time and memory. None
             searches all.
@@ -289,7 +300,7 @@ class AlignedLoss(Wrapper):
         self.fractional = fractional
         self.min_correlation = min_correlation
 
-    def parts(self, estimate: Signal, reference: Signal, lengths: PairLengths = None) -> dict[str, Scores]:
+    def _terms(self, estimate: Signal, reference: Signal, lengths: PairLengths, use: Use) -> dict[str, Term]:
         aligned = align(
             estimate,
             reference,
@@ -300,30 +311,15 @@ class AlignedLoss(Wrapper):
             on_mismatch="keep",
             lengths=lengths,
         )
-        return self.inner.parts(*aligned)
+        return self.inner._terms(*aligned, Use(use.reduction, use.source_axis))
+
+    def _needs_whole_clips(self, estimate: Signal) -> bool:
+        return self.inner._needs_whole_clips(estimate)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         if self.inner.criterion().pooled:
             raise InputError("Sources cannot be both aligned and matched under a pooled loss; wrap SNRLoss instead.")
         return super().criterion()
-
-
-def _as_loss(loss: Callable[..., Tensor], wrapper: str) -> Loss:
-    """What a wrapper was given, as a `Loss`. `wrapper` is its name, for the error."""
-    if isinstance(loss, Loss):
-        return loss
-    entries = built_in_entries(_without_partial(loss))
-    higher_is_better = bool(entries) and entries[0].outputs[0].maximize  # Minimising such a metric would make it worse.
-    if not is_function(loss) or higher_is_better:
-        raise InputError(
-            f"{wrapper} wraps a loss such as SISDRLoss(), not {loss!r}. For a metric, use pit() or align()."
-        )
-    return _Function(loss)
-
-
-def _without_partial(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The function inside a `functools.partial`. Any other is returned as it is."""
-    return getattr(function, "func", function)
 
 
 def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> list[float]:
@@ -334,29 +330,3 @@ def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> li
     if len(listed) != count or not all(isinstance(weight, numbers.Real) and math.isfinite(weight) for weight in listed):
         raise InputError(f"weights must be {count} finite numbers, one for each loss, not {listed!r}.")
     return [float(weight) for weight in listed]
-
-
-def _reduced(parts: dict[str, Scores], reduction: Reduction) -> Tensor:
-    """The loss that some terms add up to. Each term's mean is over the items that it can score."""
-    if reduction == "none":
-        return _added(parts.values()).reduce(reduction)
-    first, *others = [part.reduce(reduction) for part in parts.values()]
-    return sum(others, first)
-
-
-def _added(parts: Iterable[Scores]) -> Scores:
-    """Add the terms item by item. An item counts in the terms that can score it, and is skipped only if none can."""
-    total, *others = parts
-    for part in others:
-        axes = max(total.value.ndim, part.value.ndim)
-        total, part = _with_source_axis(total, axes), _with_source_axis(part, axes)
-        skipped = total.skipped & part.skipped
-        total = Scores(torch.where(skipped, math.nan, total.reduce("none") + part.reduce("none")), skipped)
-    return total
-
-
-def _with_source_axis(scores: Scores, axes: int) -> Scores:
-    """A term that pools the sources has one axis less than the others. It gets one, and so counts for each source."""
-    if scores.value.ndim == axes:
-        return scores
-    return Scores(scores.value.unsqueeze(-1), scores.skipped.unsqueeze(-1))

@@ -414,7 +414,7 @@ class PESQ(Accumulator):
         worker_count(workers)  # This only checks the option.
         super().__init__({"sample_rate": sample_rate, "mode": mode, "scale": scale}, improvement, permute, kwargs)
         self._workers = workers
-        try_out([self._measure], sample_rate)
+        try_out(self._measures, sample_rate)
 
 
 def _framing(length: int, hop: int | None, silence_db: float | None, partial_frame: bool) -> dict[str, Any]:

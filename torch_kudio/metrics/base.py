@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -13,8 +14,9 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from .. import scoring
 from ..catalog import CATALOG
+from ..catalog.signatures import parameters_of
 from ..convention import PairLengths
-from ..errors import InputError, require
+from ..errors import InputError, require, warn
 from ..measures import Measure, Output
 from ..scores import Scores
 from ..scoring.columns import with_improvements
@@ -22,7 +24,7 @@ from ..scoring.preparation import Clips, Text
 from . import ledger, state
 from .epoch import Epoch, announce, from_all_ranks, interleaved
 from .ledger import Tally
-from .stems import Stems, split_by_stem
+from .stems import Stems, check_single_song, split_by_stem
 
 
 class MetricOptions(TypedDict, total=False):
@@ -54,7 +56,7 @@ class Accumulator(Metric):
     ranks must call them.
 
     Build one of its subclasses. Each takes its function's `options`, those of `torchmetrics.Metric` as `kwargs`, and
-    the three below. Only `Score` passes this class a `measure`, with that measure's digest as `code`.
+    the three below. Only `Score` passes this class a `measure` or several `measures`, with their digest as `code`.
 
     Args:
         improvement: Subtract the score of the `mixture` that is given to `update`.
@@ -79,6 +81,7 @@ class Accumulator(Metric):
     _source_axis: int | None = None
     _workers: int | None = None
     _stems: Stems = False
+    _gives_dict = False  # Whether `compute` gives a dict even of one column.
     _announced = False  # Whether `compute` has warned of bad items since the last reset.
     _announced_ids = False  # The same for ids that came twice.
     _repeated: Tensor | None = None  # Whether a batch has held an id twice. It stays on the ids' device.
@@ -92,10 +95,11 @@ class Accumulator(Metric):
         code: str = "",
         *,
         measure: Measure | None = None,
+        measures: Sequence[Measure] = (),
     ) -> None:
         super().__init__(**{name: value for name, value in kwargs.items() if name != "source_axis"})
         self._options = options
-        self._measure = measure or self._measure_from_catalog()
+        self._measures = tuple(measures) or (measure or self._measure_from_catalog(),)
         self._improvement = bool(improvement)
         self._permute = bool(permute)
         self._source_axis = kwargs.get("source_axis")
@@ -122,8 +126,8 @@ class Accumulator(Metric):
         Args:
             estimate: The signal to score, as `(..., time)`.
             reference: The clean signal, as `(..., time)`.
-            lengths: For a padded batch, each item's length in samples. `PESQ` and `Score` also take a tuple
-                `(estimate_lengths, reference_lengths)`. For the others, a tuple holds an entry for each clip.
+            lengths: For a padded batch, each item's length in samples. If the two signals' lengths differ, give the
+                tuple `(estimate_lengths, reference_lengths)`.
             mixture: The unprocessed signal. It is read only with `improvement=True`.
             ids: An integer or string for each clip. An id that comes again is not counted again.
             text: What is said in each clip, for WER and CER.
@@ -149,7 +153,7 @@ class Accumulator(Metric):
         """The mean of all items since the last reset that were not skipped. NaN if there is none."""
         epoch = self._epoch(ledger.joined(self._chunks))
         self._warn_once(epoch)
-        return _summary(epoch, self._state_device())
+        return self._summary(epoch, self._state_device())
 
     def counts(self, column: str | None = None) -> dict[str, int]:
         """How many items since the last reset are `scored`, `skipped` and `failed`, in a `column` or the first."""
@@ -202,10 +206,11 @@ class Accumulator(Metric):
         return destination
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        """Unpickle. Up to release 0.2, only `Score` held its measure, and called it `_entry`."""
+        """Unpickle. Up to release 0.2, only `Score` held its one measure, and called it `_entry`."""
         super().__setstate__(attributes)
-        if "_measure" not in attributes:
-            self._measure = self.__dict__.pop("_entry", None) or self._measure_from_catalog()
+        if "_measures" not in attributes:
+            stored = self.__dict__.pop("_measure", None) or self.__dict__.pop("_entry", None)
+            self._measures = (stored or self._measure_from_catalog(),)
 
     # Scoring a batch.
 
@@ -228,8 +233,8 @@ class Accumulator(Metric):
             estimate,
             reference,
             self._options.get("sample_rate"),
-            [self._measure],
-            lengths=self._as_lengths(lengths),
+            self._measures,
+            lengths=_as_lengths(lengths, reference),
             mixture=mixture if self._improvement else None,
             text=text,
             permute=self._permute,
@@ -244,6 +249,8 @@ class Accumulator(Metric):
                     del columns[name]
 
         stems = self._stems or jobs[0].stems  # A metric such as cSDR implies stems, which then go by their numbers.
+        if stems:
+            check_single_song(jobs[0].shape, stems)
         scores = split_by_stem(columns, stems)
         by_tag = {self._tag_of(output): values for output, values in scores.items() if values is not None}
         records = ledger.encode(by_tag, ids)
@@ -252,12 +259,6 @@ class Accumulator(Metric):
         self._note_repeated_ids(ids)
         if self._batch is not None:
             self._batch.append(_LastBatch(scores, records))
-
-    def _as_lengths(self, lengths: PairLengths) -> PairLengths:
-        """An accumulator reads `lengths` as its function does. For most, a tuple holds an entry for each clip."""
-        if isinstance(lengths, tuple) and not self._measure.whole:
-            return [entry.tolist() if isinstance(entry, Tensor) else entry for entry in lengths]  # type: ignore[misc]
-        return lengths
 
     def _note_repeated_ids(self, ids: ledger.Ids) -> None:
         """Note whether a batch holds an id twice, to warn later. BootStrapper repeats clips, which ids would undo."""
@@ -282,22 +283,22 @@ class Accumulator(Metric):
             self._enable_grad = False
 
         scores_by_output, records = batches[-1]
-        (output, scores), *other_outputs = scores_by_output.items()
         if self.dist_sync_on_step and self.distributed_available_fn():
             of_all_ranks = self._gathered(records, self.dist_sync_fn, self.process_group)
-            result = _summary(self._epoch(of_all_ranks), records.device)
-        elif scores is not None and output.summary == "mean" and not other_outputs:
+            result = self._summary(self._epoch(of_all_ranks), records.device)
+        elif all(output.summary == "mean" for output in scores_by_output):
             # The usual case keeps its gradient, and does not wait for the device.
-            result = torch.where(scores.skipped.all(), math.nan, scores.reduce("mean"))
+            means = {output.name: _mean(scores) for output, scores in scores_by_output.items() if scores is not None}
+            result = self._one_or_all(means)
         else:
-            result = _summary(self._epoch(records.cpu()), records.device)
+            result = self._summary(self._epoch(records.cpu()), records.device)
         self._forward_cache = result.detach() if isinstance(result, Tensor) else None  # type: ignore[assignment]
         return result
 
     # The outputs. Here there is one, and `Score` overrides these three for any number.
 
     def _outputs(self) -> list[Output]:
-        return [self._measure.outputs[0]]
+        return [self._measures[0].outputs[0]]
 
     def _tag_of(self, output: Output) -> int:
         return 0
@@ -326,10 +327,27 @@ class Accumulator(Metric):
             settings["source_axis"] = self._source_axis
         return settings
 
+    def _default_settings(self) -> dict[str, Any]:
+        """What the settings are that nobody has set, and that a stored state therefore lacks."""
+        defaults: dict[str, Any] = {"source_axis": -2}
+        for measure in self._measures:
+            prefix = "" if len(self._measures) == 1 else f"{measure.name}."
+            for name, parameter in parameters_of(measure.function).items():
+                if parameter.default is not parameter.empty and name not in ("sample_rate", "source_axis"):
+                    defaults[prefix + name] = parameter.default
+        return state.as_stored(defaults)
+
     # Reading the epoch.
 
     def _epoch(self, records: Tensor) -> Epoch:
         return Epoch({output: self._tag_of(output) for output in self._outputs()}, records)
+
+    def _summary(self, epoch: Epoch, device: torch.device) -> Any:
+        return self._one_or_all({name: value.to(device) for name, value in epoch.summaries().items()})
+
+    def _one_or_all(self, summaries: dict[str, Tensor]) -> Any:
+        """One number, or a dict of them if there are several metrics or columns."""
+        return summaries if len(summaries) > 1 or self._gives_dict else next(iter(summaries.values()))
 
     def _tally(self, column: str | None) -> Tally:
         sync = self.sync_on_compute and not self._is_synced
@@ -353,7 +371,9 @@ class Accumulator(Metric):
         clauses = []
         if not self._announced and worst.bad_items_message():
             self._announced = True
-            clauses.append(worst.bad_items_message())
+            affected = [name for name, tally in epoch.tallies.items() if tally.counts() == worst.counts()]
+            where = f"in {', '.join(affected)}, " if len(self._measures) > 1 else ""
+            clauses.append(where + worst.bad_items_message())
         if not self._announced_ids and worst.reused_ids_message(ranks):
             self._announced_ids = True
             clauses.append(
@@ -376,7 +396,7 @@ class Accumulator(Metric):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         entries = {key: state_dict.pop(prefix + key) for key in state.KEYS if prefix + key in state_dict}
         if entries:
-            records = state.read(entries, self._settings(), prefix)
+            records = state.read(entries, self._settings(), self._default_settings(), prefix)
             self.reset()
             if len(records):
                 self._keep(records.to(self.device))
@@ -409,7 +429,23 @@ def _never_compiled(method: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compiler.disable(method) if torch.compiler.is_compiling() else method
 
 
-def _summary(epoch: Epoch, device: torch.device) -> Any:
-    """One number, or a dict of them if the metric has several columns."""
-    summaries = {name: value.to(device) for name, value in epoch.summaries().items()}
-    return summaries if len(summaries) > 1 else next(iter(summaries.values()))
+def _mean(scores: Scores) -> Tensor:
+    return torch.where(scores.skipped.all(), math.nan, scores.reduce("mean"))
+
+
+def _as_lengths(lengths: PairLengths, reference: Clips | None) -> PairLengths:
+    """As in `score`, a tuple of two is a pair. Where it cannot be one, it holds the lengths of each clip's sources."""
+    if not isinstance(lengths, tuple) or not hasattr(reference, "shape") or any(entry is None for entry in lengths):
+        return lengths
+    shape = tuple(reference.shape[:-1])  # type: ignore[union-attr]
+    entry_shape = tuple(np.shape(lengths[0])) if lengths else ()
+    holds_each_clip = len(entry_shape) > 0 and (len(lengths), *entry_shape) == shape[: len(entry_shape) + 1]
+    if not holds_each_clip:
+        return lengths
+    if len(lengths) != 2 or entry_shape != shape[: len(entry_shape)]:
+        return [entry.tolist() if hasattr(entry, "tolist") else entry for entry in lengths]  # type: ignore[return-value]
+    warn(
+        "lengths is a tuple of two, and is read as (estimate_lengths, reference_lengths). For the lengths of each "
+        "clip's sources, pass one tensor. To keep this, give both entries an axis for the sources."
+    )
+    return lengths

@@ -69,7 +69,8 @@ class Tally(NamedTuple):
         if counts["skipped"]:
             clauses.append(
                 f"{counts['skipped']} of {total} items skipped and left out of the mean, in which each source or "
-                "channel counts once (a silent or too short reference, or nothing to measure)"
+                "channel counts once (a silent or too short reference, nothing to measure, or for an improvement a "
+                "mixture that is its reference)"
             )
         if counts["failed"]:
             clauses.append(

@@ -1,7 +1,6 @@
 """The accumulator for any metric."""
 
 import inspect
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,9 +10,12 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 from typing_extensions import Unpack
 
-from ..catalog.selection import MetricLike, as_measures
-from ..catalog.signatures import name_of, parameters_of
-from ..convention import PairLengths, as_sample_rate
+from ..callbacks.pool import worker_count
+from ..catalog.roles import roles_of
+from ..catalog.selection import Metrics, as_list, as_measures
+from ..catalog.signatures import parameters_of
+from ..convention import as_sample_rate
+from ..custom.modules import own_modules
 from ..errors import InputError
 from ..measures import Measure, Output
 from ..scoring.fingerprint import fingerprint
@@ -21,23 +23,26 @@ from ..scoring.runnable import try_out
 from . import ledger
 from .base import Accumulator, MetricOptions
 from .epoch import from_all_ranks
-from .state import json_from_tensor, json_to_tensor
+from .state import as_stored, json_from_tensor, json_to_tensor
 from .stems import Stems, checked_stems
 
 
 class Score(Accumulator):
-    """Accumulate any metric over an epoch: a built-in one by its name, or a function of your own.
+    """Accumulate any metrics over an epoch: built-in ones by their names, or functions of your own.
 
     `update` takes `(..., time)` signals. `compute` gives the mean as a scalar or, where tables use those, the median
-    (cSDR) or the pooled rate (WER). For a metric with several columns it gives a dict of them.
+    (cSDR) or the pooled rate (WER). For a list of metrics, or a metric with several columns, it gives a dict.
+    Metrics in one list share their work, so that PESQ runs once for PESQ, CSIG, CBAK and COVL.
 
     Args:
-        metric: A name, a function or a `Measure`. Set options with `torch_kudio.measure`.
+        metric: A name, a function or a `Measure`, or a list of those as for `torch_kudio.score`. An `nn.Module`
+            follows the accumulator to its device.
         sample_rate: In Hz, if the metric needs it.
         improvement: Subtract the score of the `mixture` that is given to `update`.
         permute: First match the sources of `(..., sources, time)` by SI-SDR.
         stems: True, or the stems' names, if the signals are `(..., stems, channels, time)`. Each stem then has a
             column `<name>/<stem>`, and `<name>` is their average.
+        workers: How many processes compute PESQ. With 0, the calling process does the work.
         kwargs: `source_axis`, and the options of `torchmetrics.Metric`.
 
     Example:
@@ -58,28 +63,40 @@ class Score(Accumulator):
 
     def __init__(
         self,
-        metric: MetricLike,
+        metric: Metrics,
         sample_rate: int | None = None,
         *,
         improvement: bool = False,
         permute: bool = False,
         stems: Stems = False,
+        workers: int | None = None,
         **kwargs: Unpack[MetricOptions],
     ) -> None:
         stems = checked_stems(stems)
         if sample_rate is not None:
             sample_rate = as_sample_rate(sample_rate)
-        (measure,) = as_measures([metric], stems=bool(stems))
-        if sample_rate is None and _needs_sample_rate(measure):
-            raise InputError(f"{measure.name} needs the sample rate: Score(metric, sample_rate).")
-        models = try_out([measure], sample_rate)
+        worker_count(workers)  # This only checks the option.
+        listed = as_list(metric)
+        measures = as_measures(listed, stems=bool(stems))
+        for measure in measures:
+            if sample_rate is None and _needs_sample_rate(measure):
+                raise InputError(f"{measure.name} needs the sample rate: Score(metric, sample_rate).")
+        models = try_out(measures, sample_rate)
 
-        # The options are stored as JSON, in which a function stands by its name.
-        options = {"metric": measure.name, "sample_rate": sample_rate, **measure.options, **models, "stems": stems}
-        options = json.loads(json.dumps(options, default=name_of))
-        super().__init__(options, improvement, permute, kwargs, fingerprint(measure), measure=measure)
+        settings: dict[str, Any] = {}
+        for measure in measures:
+            prefix = "" if len(measures) == 1 else f"{measure.name}."
+            settings |= {prefix + name: value for name, value in measure.settings.items()}
+        names = ",".join(measure.name for measure in measures)
+        options = as_stored({"metric": names, "sample_rate": sample_rate, **settings, **models, "stems": stems})
+        code = "".join(fingerprint(measure) for measure in measures)
+        super().__init__(options, improvement, permute, kwargs, code, measures=measures)
         self._stems = stems
-        self.__dict__["higher_is_better"] = measure.outputs[0].maximize  # torchmetrics allows no assignment.
+        self._workers = workers
+        self._gives_dict = len(listed) > 1 or isinstance(metric, (list, tuple))
+        directions = {measure.outputs[0].maximize for measure in measures}
+        # torchmetrics allows no assignment.
+        self.__dict__["higher_is_better"] = directions.pop() if len(directions) == 1 else None
         self.add_state("_columns", default=[], dist_reduce_fx=None)
 
     def extra_repr(self) -> str:
@@ -106,14 +123,10 @@ class Score(Accumulator):
             destination[prefix + "outputs"] = json_to_tensor([vars(output) for output in _decoded(self._columns)])
         return destination
 
-    def _as_lengths(self, lengths: PairLengths) -> PairLengths:
-        """As in `score`, a tuple of two is `(estimate_lengths, reference_lengths)`."""
-        return lengths
-
     def _outputs(self) -> list[Output]:
         if self._columns:
             return _decoded(self._columns)
-        return [output for output in self._measure.outputs if output.summary != "text"]
+        return [output for measure in self._measures for output in measure.outputs if output.summary != "text"]
 
     def _tag_of(self, output: Output) -> int:
         return ledger.tag_of(output.name)
@@ -138,10 +151,21 @@ class Score(Accumulator):
                 self._register(outputs)
 
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> Accumulator:
-        return super()._apply(fn, [*exclude_state, "_columns"])
+        """A user's module moves too. It is no submodule, so that no checkpoint, optimiser or cast ever meets it."""
+        device = self.device
+        super()._apply(fn, [*exclude_state, "_columns"])
+        if self.device != device:
+            for measure in self._measures:
+                for module in own_modules(measure):
+                    module.to(self.device)
+        return self
 
 
 def _needs_sample_rate(measure: Measure) -> bool:
+    if measure.resample_to is not None:
+        return True
+    if not measure.built_in:
+        return roles_of(measure.function, measure.options).needs_rate
     parameter = parameters_of(measure.function).get(measure.rate_as)
     if parameter is None or measure.rate_as in measure.options:
         return False

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..catalog.signatures import name_of
 from ..errors import InputError
 from . import ledger
 
@@ -27,8 +28,11 @@ def write(settings: dict[str, Any], chunks: list[Tensor]) -> dict[str, Tensor]:
     }
 
 
-def read(entries: dict[str, Any], settings: dict[str, Any], prefix: str) -> Tensor:
-    """The records in `write`'s entries. They are refused unless they were made with these settings."""
+def read(entries: dict[str, Any], settings: dict[str, Any], defaults: dict[str, Any], prefix: str) -> Tensor:
+    """The records in `write`'s entries. They are refused unless they were made with these settings.
+
+    A setting that either side lacks has its default there, so a release may add options.
+    """
     subject = f"The stored state of {prefix.rstrip('.') or settings['metric']}"
     entry_names = ", ".join(prefix + key for key in KEYS)
     if _is_tensor_of(entries.get("format"), *_LAYOUT["format"]) and int(entries["format"]) > ledger.FORMAT:
@@ -50,14 +54,21 @@ def read(entries: dict[str, Any], settings: dict[str, Any], prefix: str) -> Tens
         stored_settings = dict(json_from_tensor(entries["settings"]))
     except (ValueError, TypeError) as error:
         raise InputError(f"{subject} is damaged: {prefix}settings is not a JSON object ({error}).") from error
-    for name, value in stored_settings.items():  # Only the stored names are compared, so a release may add options.
-        if settings.get(name) != value:
+    for name in stored_settings | settings:
+        value = stored_settings.get(name, defaults.get(name))
+        own_value = settings.get(name, defaults.get(name))
+        if own_value != value:
             raise InputError(
                 f"{subject} holds scores made with {name}={value!r}, but this metric has "
-                f"{name}={settings.get(name)!r}. Build the metric as it was, or delete the entries "
+                f"{name}={own_value!r}. Build the metric as it was, or delete the entries "
                 f"{entry_names} to start afresh."
             )
     return records.clone()
+
+
+def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings as they come back from JSON, in which a function stands by its name."""
+    return dict(json.loads(json.dumps(settings, default=name_of, skipkeys=True)))
 
 
 def json_to_tensor(content: Any) -> Tensor:

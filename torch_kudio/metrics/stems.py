@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..measures import Output
 from ..scores import Scores
 from ..scoring.columns import Column
@@ -30,6 +30,19 @@ def stem_names(stems: Stems, count: int) -> list[str]:
     if len(stems) != count:
         raise InputError(f"stems names {len(stems)} stems, but (..., stems, channels, time) holds {count}.")
     return list(stems)
+
+
+def check_single_song(shape: tuple[int, ...], stems: Stems) -> None:
+    """Signals with two leading axes are one song's `(stems, channels)`. They might be `(songs, stems)` in mono."""
+    if len(shape) != 2:
+        return
+    _, channels = shape
+    names_fit_the_channels = not isinstance(stems, bool) and len(stems) == channels > 1
+    cure = "For mono songs, add an axis for the channels with unsqueeze(-2). For one song, use unsqueeze(0)."
+    if names_fit_the_channels and channels > 2:
+        raise InputError(f"Stems are (batch, stems, channels, time), but the leading axes are {shape}. {cure}")
+    if names_fit_the_channels or channels > 2:
+        warn(f"The leading axes {shape} are read as the (stems, channels) of one song. {cure}")
 
 
 def split_by_stem(columns: Mapping[str, Column], stems: Stems) -> dict[Output, Scores | None]:

@@ -1,6 +1,6 @@
 """`score`: several metrics of one batch.
 
-`score` does this:
+`score` is `submit`, which takes the first two steps, followed by the `result` of that, which takes the others:
 
 1. `select` turns names and functions into `Measure`s.
 2. `start` has `prepare` check the estimate, and then any mixture, against the reference, which gives `Signals`. It
@@ -24,7 +24,7 @@ from ..catalog.selection import Metrics
 from ..convention import PairLengths, SampleRates, rates_of
 from ..errors import InputError
 from ..measures import Measure
-from .columns import Column, in_order_of_clips, with_improvements
+from .columns import Column, in_order_of_clips, warn_of_perfect_mixtures, with_improvements
 from .job import Job, run_jobs
 from .preparation import Clips, Text, prepare
 from .runnable import select
@@ -55,11 +55,12 @@ def score(
         reference: The clean signal, in either of those forms. None if no metric needs one.
         sample_rate: In Hz: one rate, or one for each entry of the first axis.
         metrics: Names (or one string of them with commas), functions and `Measure`s. `torch-kudio metrics` lists the
-            names. The default is `snr si_sdr segsnr sdi pesq stoi estoi sdr`, with PESQ only if it is installed.
+            names, which may hold options, as in "mcd(rescale=False)". The default is
+            `snr si_sdr segsnr sdi pesq stoi estoi sdr`, with PESQ only if it is installed.
         lengths: For a padded batch, each item's length in samples. If the two signals' lengths differ, give
             `(estimate_lengths, reference_lengths)`. PESQ then takes both whole, and the other metrics cut the longer.
         mixture: The unprocessed input, with the reference's lengths. It adds `<name>_i` for each metric: the
-            estimate's score minus the mixture's.
+            estimate's score minus the mixture's. A mixture that is its reference gives no improvement in dB.
         text: What is said in each clip, for `wer` and `cer`.
         align: Remove each source's delay first, and the mixture's own. A signal that is unrelated to its reference is
             not shifted. If an estimate lacks a part of its reference, that still lowers PESQ.
@@ -85,6 +86,73 @@ def score(
         >>> {name: round(value.mean().item(), 1) for name, value in scores.items()}
         {'snr': 16.0, 'snr_i': 6.0}
     """
+    pending = submit(
+        estimate,
+        reference,
+        sample_rate,
+        metrics,
+        lengths=lengths,
+        mixture=mixture,
+        text=text,
+        align=align,
+        permute=permute,
+        source_axis=source_axis,
+        stems=stems,
+        pesq_mode=pesq_mode,
+        pesq_scale=pesq_scale,
+        workers=workers,
+    )
+    return pending.result()
+
+
+def submit(
+    estimate: Clips,
+    reference: Clips | None,
+    sample_rate: SampleRates,
+    metrics: Metrics = None,
+    *,
+    lengths: PairLengths = None,
+    mixture: Clips | None = None,
+    text: Text = None,
+    align: bool = False,
+    permute: bool = False,
+    source_axis: int | None = None,
+    stems: bool = False,
+    pesq_mode: str = "auto",
+    pesq_scale: str = "lqo",
+    workers: int | None = None,
+) -> PendingScores:
+    """Start `score`, and return without waiting for PESQ or for a function from `callbacks.wrap`.
+
+    Those go on in worker processes while the caller takes its next step, and the caller may reuse its tensors at once.
+    The other metrics are computed in this call. Bad arguments raise here too.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` or as a list of clips of any lengths.
+        reference: The clean signal, in either of those forms. None if no metric needs one.
+        sample_rate: In Hz: one rate, or one for each entry of the first axis.
+        metrics: As for `score`, like all the arguments below.
+        lengths: For a padded batch, each item's length in samples.
+        mixture: The unprocessed input, which adds `<name>_i` for each metric.
+        text: What is said in each clip, for `wer` and `cer`.
+        align: Remove each source's delay first.
+        permute: Put the estimated sources in the order of the references first.
+        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
+        stems: The signals are music as `(..., stems, channels, time)`.
+        pesq_mode: The `mode` of `pesq`.
+        pesq_scale: The `scale` of `pesq`.
+        workers: How many processes compute PESQ. With 0, this call does that work too.
+
+    Returns:
+        A `PendingScores`, whose `result()` is what `score` returns.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2, snr_db=10)
+        >>> pending = tk.submit(noisy, clean, 16000, "snr")
+        >>> pending.result()["snr"].round()
+        tensor([10., 10.])
+    """
     measures = select(metrics, sample_rate, pesq_mode, pesq_scale, stems=stems, has_reference=reference is not None)
     jobs = start(
         estimate,
@@ -100,9 +168,39 @@ def score(
         stems=stems,
         workers=workers,
     )
-    estimate_columns, mixture_columns = collect(jobs)
-    columns = with_improvements(estimate_columns, mixture_columns)
-    return {name: column.scores.value for name, column in columns.items() if column.texts is None}
+    return PendingScores(jobs)
+
+
+class PendingScores:
+    """What `submit` returns: the scores of a batch, which worker processes may still be computing.
+
+    Args:
+        jobs: The work that `submit` has started.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=2)
+        >>> pending = tk.submit(noisy, clean, 16000, "snr,si_sdr")
+        >>> pending.done(), list(pending.result())
+        (True, ['snr', 'si_sdr'])
+    """
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
+        self._scores: dict[str, Tensor] | None = None
+
+    def done(self) -> bool:
+        """Whether `result` would return without waiting for the worker processes."""
+        return all(job.done() for job in self._jobs)
+
+    def result(self) -> dict[str, Tensor]:
+        """Wait for the scores, and return them as `score` does. It may be called again."""
+        if self._scores is None:
+            estimate_columns, mixture_columns = collect(self._jobs)
+            columns = with_improvements(estimate_columns, mixture_columns)
+            warn_of_perfect_mixtures(mixture_columns)
+            self._scores = {name: column.scores.value for name, column in columns.items() if column.texts is None}
+        return dict(self._scores)
 
 
 def start(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..convention import moved
-from ..errors import InputError, warn
-from ..measures import Output
+from ..convention import can_read, moved
+from ..errors import InputError, ItemWarning, warn
+from ..measures import PERFECT_DB, Output
 from ..scores import Scores
 
 
@@ -39,8 +39,25 @@ def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Colu
         if output.summary == "pooled":
             numerator, denominator = output.parts
             output = replace(output, parts=(f"{numerator}_i", denominator))
-        improvements[output.name] = column._replace(output=output, scores=column.scores.minus(mixture[name].scores))
+        baseline = mixture[name].scores
+        if output.is_ratio:
+            is_reference = baseline.value >= PERFECT_DB
+            baseline = Scores(baseline.value.masked_fill(is_reference, math.nan), baseline.skipped | is_reference)
+        improvements[output.name] = column._replace(output=output, scores=column.scores.minus(baseline))
     return {**estimate, **improvements}
+
+
+def warn_of_perfect_mixtures(mixture: Mapping[str, Column]) -> None:
+    """Say why `with_improvements` skips some items. On a GPU this waits for the device."""
+    for column in mixture.values():
+        if column.output.is_ratio and can_read(column.scores.value):
+            items = (column.scores.value >= PERFECT_DB).flatten().nonzero().flatten().tolist()
+            if items:
+                template = (
+                    "The mixture of {} is its reference, as with a single source. So it has no improvement in dB."
+                )
+                warn(ItemWarning(template, items, tuple(column.scores.value.shape)))
+                return
 
 
 def check_names_of_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Column]) -> None:

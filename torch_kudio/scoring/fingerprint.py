@@ -1,10 +1,13 @@
-"""A digest of a measure that changes when its code, its options or the values that it has captured do.
+"""A digest of a measure that changes when its code, its options or the values that it uses do.
 
 A resumed run uses it to tell whether kept scores still hold, and `metrics.Score` to tell two measures apart.
 """
 
+import contextlib
+import dis
 import functools
 import hashlib
+import importlib.util
 import inspect
 import io
 import os
@@ -14,6 +17,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..measures import Measure
@@ -22,7 +26,7 @@ from ..measures import Measure
 def fingerprint(measure: Measure) -> str:
     """The digest, which is the same in every process. A measure that cannot be pickled gets a new one each time."""
     stream = io.BytesIO()
-    content = (measure.name, measure.source, sorted(measure.options.items()), measure.outputs, measure.axes)
+    content = (measure.name, measure.source, sorted(measure.settings.items()), measure.outputs, measure.axes)
     try:
         _ContentPickler(stream).dump(content)
     except Exception:  # Any object may refuse in its own way.
@@ -40,7 +44,7 @@ class _ContentPickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         """What to write in place of a value, or None to pickle it as usual. Nothing here may depend on an address."""
         if isinstance(value, Tensor):
-            return value.shape, hashlib.blake2b(value.detach().cpu().double().numpy().tobytes()).digest()
+            return _content_of_tensor(value)
         if isinstance(value, (set, frozenset)):
             return sorted(map(repr, value))
         if isinstance(value, CodeType):
@@ -64,23 +68,70 @@ def _content_of(definition: FunctionType | ModuleType | type) -> list[Any]:
         captured = [cell.cell_contents for cell in definition.__closure__ or ()]
         content += [definition.__defaults__, definition.__kwdefaults__, captured]
         if _is_users(module):
-            content += [definition.__code__, _globals_used_by(definition)]
-    elif isinstance(definition, type) and not file:  # A class from a notebook has only its methods to show.
-        content += [member for member in vars(definition).values() if isinstance(member, FunctionType)]
+            content += [definition.__code__, _values_used_by(definition)]
+    elif isinstance(definition, type) and _is_users(module):
+        for name, member in vars(definition).items():
+            function = getattr(member, "__func__", None) or getattr(member, "fget", member)  # Static, or a property.
+            if isinstance(function, FunctionType) or not name.startswith("__"):
+                content.append(_content_or_type(function))
 
     if module is not None and file and _is_users(module):
         content += _users_modules_imported_by(module)
     return content
 
 
-def _globals_used_by(function: FunctionType) -> list[Any]:
-    """The globals that a function names. Of one that is neither a constant nor code, only the type is taken."""
-    used = []
-    for name in _names_in(function.__code__):
-        value = function.__globals__.get(name)
-        is_constant_or_code = isinstance(value, (ModuleType, int, float, str, tuple)) or callable(value)
-        used.append(value if is_constant_or_code else type(value))
-    return used
+def _content_of_tensor(tensor: Tensor) -> tuple[Any, ...]:
+    values = tensor.detach().cpu().resolve_conj().contiguous().flatten()
+    return tensor.shape, str(tensor.dtype), hashlib.blake2b(values.view(torch.uint8).numpy().tobytes()).digest()
+
+
+def _values_used_by(function: FunctionType) -> list[Any]:
+    """The globals that a function names, the modules that it imports, and what it names in the user's modules."""
+    names = _names_in(function.__code__)
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    used += _users_modules_imported_in(function.__code__, function.__globals__.get("__package__"))
+
+    searched: list[ModuleType] = []
+    for value in used:  # The list grows, so that `config.weights.TABLE` is reached too.
+        if isinstance(value, ModuleType) and _is_users(value) and value not in searched:
+            searched.append(value)
+            used += [vars(value)[name] for name in names if name in vars(value)]
+    return [_content_or_type(value) for value in used]
+
+
+def _content_or_type(value: Any) -> Any:
+    """An object that cannot be pickled and holds no data of its own, such as a lock or a file, stands by its type."""
+    if isinstance(value, (ModuleType, Tensor, dict, list, tuple, set)) or callable(value):
+        return value
+    try:
+        value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    except Exception:
+        return type(value).__name__
+    return value
+
+
+def _users_modules_imported_in(code: CodeType, package: str | None) -> list[ModuleType]:
+    """The user's modules that some code imports when it runs. They are imported now."""
+    names = []
+    instructions = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for place, instruction in enumerate(instructions):
+        if instruction.opname == "IMPORT_NAME":  # The two instructions before it load the level and the names.
+            level, members = instructions[place - 2].argval, instructions[place - 1].argval
+            name = "." * level + instruction.argval
+            separator = "." if instruction.argval else ""
+            names += [name.partition(".")[0] or name, name, *(name + separator + member for member in members or ())]
+
+    modules = []
+    for name in names:
+        with contextlib.suppress(Exception):  # It may be no module, or one that the function can do without.
+            name = importlib.util.resolve_name(name, package)
+            top = importlib.util.find_spec(name.partition(".")[0])
+            if top is not None and _is_users_package(top.name, top.origin or str(top.submodule_search_locations)):
+                modules.append(importlib.import_module(name))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            modules += _users_modules_imported_in(constant, package)
+    return modules
 
 
 def _users_modules_imported_by(module: ModuleType) -> list[ModuleType]:
@@ -95,10 +146,11 @@ def _users_modules_imported_by(module: ModuleType) -> list[ModuleType]:
 
 def _is_users(module: ModuleType | None) -> bool:
     """Whether a module belongs neither to this package, nor to Python, nor to an installed package."""
-    package = getattr(module, "__name__", "").partition(".")[0]
-    if package == "torch_kudio" or package in sys.stdlib_module_names:
-        return False
-    return "-packages" not in _file_of(module)
+    return _is_users_package(getattr(module, "__name__", "").partition(".")[0], _file_of(module))
+
+
+def _is_users_package(package: str, file: str) -> bool:
+    return package != "torch_kudio" and package not in sys.stdlib_module_names and "-packages" not in file
 
 
 def _file_of(module: ModuleType | None) -> str:

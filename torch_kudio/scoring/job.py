@@ -11,11 +11,13 @@ from ..callbacks.context import Context, PesqMemory
 from ..catalog.signatures import has_formula
 from ..convention import TimeIsLast
 from ..custom import CustomMetric
-from ..errors import DependencyError, InputError
+from ..custom.modules import in_eval_mode
+from ..errors import DependencyError, InputError, renumbering
 from ..formulas import FormulaResult, Pending, Returned, Sharing, as_result
 from ..kernels.threads import beside_pool
 from ..measures import Measure
 from ..scores import Scores
+from ..sources import with_sources_back
 from .columns import Column
 from .signals import Signals
 
@@ -67,8 +69,9 @@ class Job:
         # A user's function may change its tensors between two calls of ours, so no work is shared inside it.
         shared_work = self._shared_work if measure.built_in else None
         formula, parameters = _formula_of(measure)
+        mode = contextlib.nullcontext() if measure.built_in else in_eval_mode(measure)
         try:
-            with TimeIsLast(), Sharing(shared_work):
+            with TimeIsLast(), Sharing(shared_work), renumbering(self.clips), mode:
                 arguments = self._arguments(measure, parameters)
                 self._results[measure] = as_result(formula(**arguments))
         except (InputError, DependencyError) as error:
@@ -117,16 +120,18 @@ class Job:
         if rate_as in parameters and rate_as not in measure.options:
             if signals.sample_rate is None and parameters[rate_as].default is inspect.Parameter.empty:
                 raise InputError("This metric needs a sample_rate.")
-            arguments[rate_as] = signals.sample_rate
+            arguments[rate_as] = measure.resample_to or signals.sample_rate
         if "workers" in parameters and self._workers is not None and measure.options.get("workers") is None:
             arguments["workers"] = self._workers
         if "context" in parameters:
-            arguments["context"] = Context(signals.shifted_uncut, signals.text, self._pesq_memory, self._transcripts)
+            uncut = signals.at_rate_of(measure, signals.shifted_uncut)
+            arguments["context"] = Context(uncut, signals.text, self._pesq_memory, self._transcripts)
         return arguments
 
     def _columns(self, measure: Measure) -> list[Column]:
         result = self._results[measure]
-        fields = result.wait()
+        with renumbering(self.clips):
+            fields = result.wait()
         columns = []
         for output in measure.columns(fields):
             if output.summarised and result.label_template:
@@ -144,10 +149,7 @@ class Job:
     def _in_callers_layout(self, scores: Scores, measure: Measure) -> Scores:
         """A metric such as SIR was given the sources as its last leading axis. Move that axis back in its scores."""
         has_source_axis = scores.value.ndim == len(self.shape)
-        if measure.axes != 1 or self.source_axis == -2 or not has_source_axis:
-            return scores
-        axis = self.source_axis + 1  # Scores have no time axis.
-        return Scores(scores.value.movedim(-1, axis), scores.skipped.movedim(-1, axis))
+        return with_sources_back(scores, self.source_axis) if measure.axes == 1 and has_source_axis else scores
 
     def _source_axis_of(self, scores: Scores, measure: Measure) -> int | None:
         """Where the scores have their sources, or None if the metric gives one score for all."""
@@ -188,5 +190,5 @@ def _formula_of(measure: Measure) -> tuple[Callable[..., Returned], Mapping[str,
     function: Any = measure.function
     if has_formula(function):
         return functools.partial(function.formula, **measure.options), inspect.signature(function.formula).parameters
-    wrapped = CustomMetric(function, measure.name, measure.options, measure.axes)
+    wrapped = CustomMetric(function, measure.name, measure.options, measure.axes, measure.whole)
     return wrapped, _CUSTOM_PARAMETERS

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..convention import PairLengths, TimeIsLast, as_lengths, is_length_pair, masked
+from ..convention import PairLengths, TimeIsLast, as_lengths, is_length_pair, lengths_or_full, masked
 from ..functional.delay import find_delay
-from ..functional.permutation import Criterion, arranged, best_order, criterion_of, leading_shapes, reorder
+from ..functional.permutation import criterion_of, reorder
 from ..functional.ratios import si_sdr
-from ..primitives.moments import totals
+from ..functional.search import Criterion, Mixtures, arranged, best_order, leading_shapes
+from ..primitives.moments import above_rounding, totals
 from ..primitives.numerics import share_in_decibels
 from ..scores import Scores
 from .aligning import required_rate
@@ -67,6 +68,8 @@ def match_sources(
         mixtures = arranged(_resized(candidates, time), _resized(targets, time), compared_lengths, source_axis)
         match = best_order(criterion, mixtures)
     permutation = mixtures.without_channels(match.permutation)
+    if mixtures.estimates > 2 or mixtures.estimates > mixtures.references:  # Otherwise no choice is left.
+        permutation = _with_quietest_for_silence(permutation, mixtures)
     undecided = mixtures.without_channels(match.failed)
 
     reordered = reorder(estimate, permutation, source_axis=source_axis)
@@ -77,6 +80,24 @@ def match_sources(
         estimate_lengths = reorder(estimate_lengths.unsqueeze(-1), permutation, source_axis=source_axis).squeeze(-1)
         lengths = (estimate_lengths, reference_lengths)
     return reordered, lengths, permutation
+
+
+def _with_quietest_for_silence(permutation: Tensor, mixtures: Mixtures) -> Tensor:
+    """SI-SDR has no preference for a silent reference. It gets the quietest estimate that no other reference has."""
+    e, r, lengths = mixtures.unflattened()
+    channels = max(mixtures.channels, 1)
+    estimate_lengths = None if lengths is None else lengths.amax(-1).repeat_interleave(mixtures.estimates)
+    energies = totals(mixtures.e, mixtures.e, estimate_lengths).ee.reshape(-1, channels, e.shape[1]).sum(1)
+    sums = totals(mixtures.r, mixtures.r, mixtures.lengths)
+    samples = lengths_or_full(mixtures.r, mixtures.lengths).clamp(min=1)
+    without_mean = above_rounding(sums.rr - sums.r.square() / samples, sums.rr)
+    silent = (without_mean == 0).reshape(-1, channels, r.shape[1]).all(1)
+
+    chosen = permutation.reshape(silent.shape)
+    taken = torch.zeros_like(energies, dtype=torch.bool).scatter(1, chosen, ~silent)
+    quietest_first = energies.nan_to_num(0).masked_fill(taken, math.inf).argsort(dim=1, stable=True)
+    turn = (silent.cumsum(1) - 1).clamp(min=0)
+    return torch.where(silent, quietest_first.gather(1, turn), chosen).reshape(permutation.shape)
 
 
 def _for_each_row(lengths: Any, shape: tuple[int, ...], time: int, device: torch.device) -> Tensor | None:

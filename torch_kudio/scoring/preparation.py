@@ -17,7 +17,6 @@ from ..convention import (
     Signal,
     as_signal,
     as_signals,
-    as_source_axis,
     as_whole_pair,
     check_unequal_times,
     is_length_pair,
@@ -25,6 +24,7 @@ from ..convention import (
 )
 from ..errors import InputError, ItemWarning, warn
 from ..measures import Measure
+from ..sources import as_source_axis
 from .aligning import find_delays, lengths_differ
 from .matching import match_sources
 from .signals import Signals
@@ -59,18 +59,22 @@ def prepare(
     if not has_reference:
         check_without_reference(measures, has_text=text is not None, align=align, permute=permute, stems=stems)
     stems = implies_stems(measures, stems)
-    if stems:
-        source_axis = -3
+    has_sources = permute or stems or any(measure.axes for measure in measures)
 
     # Make two tensors with as many axes each. Without a reference, the estimate stands on both sides.
     e, r, list_lengths = _as_tensors(estimate, reference, "mixture" if is_mixture else "estimate")
     if as_mixture_for is not None:
-        has_sources = permute or stems or any(measure.axes for measure in measures)
-        e = _with_axes_of(e, (*as_mixture_for.shape, r.shape[-1]), source_axis, has_sources)
+        named_axis = as_mixture_for.source_axis if stems or source_axis is not None else None
+        e = _with_axes_of(e, (*as_mixture_for.shape, r.shape[-1]), named_axis, has_sources or named_axis is not None)
         if not has_reference:
             e = r = e.expand(*np.broadcast_shapes(e.shape[:-1], as_mixture_for.shape), -1)
     e, r = as_signals(e, r)
-    axis = as_source_axis(source_axis, e.ndim)
+    if as_mixture_for is not None:
+        axis = as_mixture_for.source_axis
+    elif stems:
+        axis = _axis_of_stems(source_axis, e)
+    else:
+        axis = as_source_axis(source_axis, e.ndim) if has_sources or source_axis is not None else -2
 
     # A caller who gives each signal its own lengths knows that they differ, and gets no remark on it.
     given_as_pair = is_length_pair(lengths, tuple(map(max, e.shape[:-1], r.shape[:-1])))
@@ -85,17 +89,12 @@ def prepare(
         estimate_lengths, reference_lengths = cast(tuple[Lengths, Lengths], lengths)
         lengths = reference_lengths if has_reference else estimate_lengths
 
-    some_metric_cuts = has_reference and not all(measure.gets_uncut_signals for measure in measures)
+    some_metric_cuts = has_reference and not all(measure.whole for measure in measures)
     if some_metric_cuts and not caller_gave_both:
         _check_durations(e, r, list_lengths, align)
 
     permutation = None
     if permute and not is_mixture:
-        if source_axis is None and e.ndim > 3:
-            warn(
-                f"permute takes the second-last axis of {tuple(e.shape)} for the sources. "
-                "Pass source_axis=-3 for (..., sources, channels, time), or -2 to keep this."
-            )
         e, lengths, permutation = match_sources(
             e, r, lengths, axis, align=align, max_delay=max_delay, sample_rate=sample_rate
         )
@@ -158,6 +157,16 @@ def _as_tensors(estimate: Clips, reference: Clips | None, name: str) -> tuple[Te
     if estimate_lengths is None and reference_lengths is None:
         return e, r, None
     return e, r, (estimate_lengths, reference_lengths)
+
+
+def _axis_of_stems(source_axis: int | None, estimate: Tensor) -> int:
+    """Stems are always `(..., stems, channels, time)`."""
+    if estimate.ndim < 3:
+        shape = tuple(estimate.shape)
+        raise InputError(f"Stems are (..., stems, channels, time), not {shape}. For mono, add an axis: unsqueeze(-2).")
+    if source_axis not in (None, -2) and as_source_axis(source_axis, estimate.ndim) != -3:
+        raise InputError(f"Stems are (..., stems, channels, time), so source_axis cannot be {source_axis}.")
+    return -3
 
 
 def _of_mixture(list_lengths: ListLengths, mixture_time: int) -> ListLengths:

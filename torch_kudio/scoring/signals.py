@@ -1,16 +1,19 @@
 """An estimate and its reference as `prepare` leaves them, and the view of them that each metric gets."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..convention import Batch, PairLengths, WholePair, lengths_or_full, moved
+from ..convention import Batch, PairLengths, WholePair, lengths_or_full, masked, moved
+from ..errors import InputError
 from ..formulas import shared
 from ..measures import Measure
+from ..primitives import conversion
 from . import aligning
 from .aligning import Delays
 
@@ -62,11 +65,11 @@ class Signals:
             view             cut to one length   delay taken out   for
             overlapping      yes                 yes               most metrics
             in_step          yes                 yes               metrics of several sources, such as SIR
-            shifted_uncut    no                  yes               PESQ
+            shifted_uncut    no                  yes               PESQ, and any other that is `whole`
             as_given         no                  no                WER and CER
             estimate_alone   no                  no                metrics without a reference
         """
-        if not measure.gets_uncut_signals:
+        if not measure.whole:
             view = self.in_step if measure.axes else self.overlapping
         elif measure.against == "reference":
             view = self.shifted_uncut
@@ -74,7 +77,16 @@ class Signals:
             view = self.as_given
         else:
             view = self.estimate_alone
+        view = self.at_rate_of(measure, view)
         return _with_sources_before_time(view, self.source_axis) if measure.axes == 1 else view
+
+    def at_rate_of(self, measure: Measure, view: View) -> View:
+        """A view at the sample rate that a measure asks for, if it asks for one."""
+        if measure.resample_to is None or measure.resample_to == self.sample_rate:
+            return view
+        if self.sample_rate is None:
+            raise InputError(f"{measure.name} converts the signals to {measure.resample_to} Hz, and needs their rate.")
+        return _converted(view, self.sample_rate, measure.resample_to)
 
     @cached_property
     def overlapping(self) -> View:
@@ -110,7 +122,8 @@ class Signals:
         estimate, lengths = self.pair.estimate, self.pair.estimate_lengths
         if lengths is not None:
             lengths = lengths_or_full(estimate, lengths)
-        return _view_of_batch(Batch(estimate, estimate, lengths, self.shape))
+        view = _view_of_batch(Batch(estimate, estimate, lengths, self.shape))
+        return view._replace(reference=view.estimate)
 
     def subset(self, clips: list[int], sample_rate: int | None) -> "Signals":
         """Some entries of the first axis, at their own sample rate."""
@@ -163,9 +176,34 @@ def _unflattened(rows: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 @shared
+def _converted(view: View, sample_rate: int, target: int) -> View:
+    """Each item as if it had been converted alone, without its padding."""
+    conversion.require_converter(sample_rate, target)
+    change = conversion.small_ratio(sample_rate, target)
+    estimate_lengths, reference_lengths = view.lengths if isinstance(view.lengths, tuple) else (view.lengths,) * 2
+
+    def convert(signal: Tensor, lengths: Any) -> Tensor:
+        return conversion.convert(masked(signal, lengths), change) if signal.numel() else signal
+
+    def converted_length(lengths: Tensor) -> Tensor:
+        return -(-lengths * change.numerator // change.denominator)
+
+    estimate = convert(view.estimate, estimate_lengths)
+    reference = estimate if view.reference is view.estimate else convert(view.reference, reference_lengths)
+    return View(estimate, reference, _each(view.lengths, converted_length))
+
+
+def _each(lengths: Any, function: Callable[[Tensor], Tensor]) -> PairLengths:
+    """Apply a function to a view's lengths, which are None, one tensor or a pair of them."""
+    if isinstance(lengths, tuple):
+        return function(lengths[0]), function(lengths[1])
+    return None if lengths is None else function(lengths)
+
+
+@shared
 def _with_sources_before_time(view: View, source_axis: int) -> View:
     """From `(..., sources, channels, time)` to `(..., channels, sources, time)`: each channel is scored by itself."""
     if source_axis == -2:
         return view
-    lengths = view.lengths.movedim(source_axis + 1, -1) if isinstance(view.lengths, Tensor) else None
+    lengths = _each(view.lengths, lambda own: own.movedim(source_axis + 1, -1))
     return View(view.estimate.movedim(source_axis, -2), view.reference.movedim(source_axis, -2), lengths)

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from ...measures import PERFECT_DB
 from ..rows import Row
 from ..text import counted, listed
 from .summary import ScoreArrays
@@ -35,6 +36,24 @@ def about_kinds(arrays: ScoreArrays) -> Iterator[str]:
     for name, kinds in kinds_by_metric.items():
         if len(kinds) > 1:
             yield f"{name} holds scores of different kinds, which are not compared: {listed(kinds, 9)}."
+
+
+def about_perfect_baseline(arrays: ScoreArrays) -> Iterator[str]:
+    """A line for the files on which the baseline is the reference itself, and which have no difference in dB."""
+    files: dict[str, None] = {}
+    for column in arrays.columns.values():
+        for row in column.rows:
+            if (
+                column.output.is_ratio
+                and row.system == arrays.baseline
+                and row.scores[column.output.name] >= PERFECT_DB
+            ):
+                files[row.name] = None
+    if files and len(arrays.systems) > 1:
+        yield (
+            f"{arrays.baseline}: it is the reference itself, so no difference in dB is taken from it "
+            f"({counted(len(files), 'file')}: {listed(list(files))})"
+        )
 
 
 def _about_system(rows: list[Row], unmatched: Sequence[str]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...measures import PERFECT_DB
 from .. import row_format
 from ..row_format import Cells
 from ..rows import Row
@@ -106,7 +107,7 @@ def _table_of_files(arrays: ScoreArrays, lines: Sequence[Cells], column_types: M
     """
     outputs = {column.output.name: column.output for column in arrays.columns.values()}
     of_several_kinds = {column.output.name for key, column in arrays.columns.items() if key != column.output.name}
-    names = row_format.readable_columns(column_types, without_headings_of=outputs.keys() - of_several_kinds)
+    names = row_format.readable_columns(column_types, outputs, without_headings_of=outputs.keys() - of_several_kinds)
     names = [name for name in names if any(name in cells for cells in lines)]
     names.sort(key=lambda name: name in ("status", "reason", "note"))  # These go last.
     baseline_rows = {row.file_and_source: row for row in arrays.rows if row.system == arrays.baseline}
@@ -142,5 +143,7 @@ def _change(name: str, row: Row, baseline: Row | None) -> float | None:
     if baseline is None or row is baseline or name not in row.scores or name not in baseline.scores:
         return None
     if row.output(name).heading != baseline.output(name).heading:
+        return None
+    if row.output(name).is_ratio and baseline.scores[name] >= PERFECT_DB:
         return None
     return row.scores[name] - baseline.scores[name]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ...catalog.names import split_names
 from ...errors import InputError
 from .. import row_format
 from ..corpus.listing import PathLike
@@ -105,7 +106,7 @@ class Report:
 
     def only(self, metrics: str | Sequence[str]) -> "Report":
         """The same report with some of its `metrics`, in the order given. "dnsmos" stands for all `dnsmos_...`."""
-        names = metrics.split(",") if isinstance(metrics, str) else metrics
+        names = split_names(metrics) if isinstance(metrics, str) else metrics
         chosen = []
         for name in filter(None, map(str.strip, names)):
             columns = columns_named(name, self.metrics)
@@ -159,7 +160,12 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """What a reader of the table should know: failures, unmatched names, conversions, delays."""
-        return [*notes.about_files(self._rows, self.unmatched), *self._hints, *notes.about_kinds(self._arrays)]
+        return [
+            *notes.about_files(self._rows, self.unmatched),
+            *self._hints,
+            *notes.about_kinds(self._arrays),
+            *notes.about_perfect_baseline(self._arrays),
+        ]
 
     @property
     def legend(self) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...measures import Output
+from ...measures import PERFECT_DB, Output
 from ..corpus.stems import left_out
 from ..rows import Row, output_in
 from ..text import natural
@@ -164,6 +164,8 @@ class ScoreArrays:
                 results.append(SystemScore(files, summary))
                 continue
             paired = mask & counted[baseline]
+            if output.is_ratio:
+                paired &= column.scores[baseline, sources] < PERFECT_DB
             difference, p, improved = _compared(output, values_of(system, paired), values_of(baseline, paired))
             results.append(SystemScore(files, summary, difference, p, improved))
         return results

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...errors import InputError
-from ...measures import Output
+from ...measures import PERFECT_DB, Output
 from ..rows import Row
 from .layout import Entry, Table
 from .summary import ScoreArrays
@@ -88,6 +88,8 @@ def find_worst(arrays: ScoreArrays, count: int, by: str | None) -> Ranking | Non
     sign = 1 if output.maximize else -1  # It makes the worst the smallest.
 
     baseline_scores = {row.file_and_source: row.scores[output.name] for row in rows if row.system == arrays.baseline}
+    if output.is_ratio:
+        baseline_scores = {file: score for file, score in baseline_scores.items() if score < PERFECT_DB}
     files = []
     for row in rows:
         if row.system == arrays.baseline and len(arrays.systems) > 1:

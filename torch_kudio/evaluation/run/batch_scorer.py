@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from ...custom import is_out_of_memory
 from ...measures import Measure
 from ...scoring.job import Job, run_jobs
 from ...scoring.preparation import prepare
@@ -89,13 +90,10 @@ class BatchScorer:
                 job = Job(measures, signals, workers=self.workers, transcripts=self._transcripts, tolerant=True)
                 run_jobs([job])
         except (MemoryError, RuntimeError) as error:
-            if _is_out_of_memory(error):
+            if is_out_of_memory(error):
                 return False
             raise
 
-        if any(_is_out_of_memory(error.__cause__) for error in job.errors.values()):  # In a user's function.
-            job.cancel()
-            return False
         if job.errors and len(clips) > 1:  # A measure may have refused only one clip, so score each by itself.
             job.cancel()
             for clip in clips:
@@ -154,8 +152,7 @@ class BatchScorer:
         with remarks.naming_files(rows_of_clips):
             columns = job.result()
         self._running.popleft()
-        for name in columns:  # Only now are the keys of a user's function known.
-            self.settings.check_column(name)
+        self.settings.check_columns(columns)  # Only now are the keys of a user's function known.
 
         filler = RowFiller(columns, len(rows_of_clips), by_source=True)
         for clip, rows in enumerate(rows_of_clips):
@@ -163,9 +160,3 @@ class BatchScorer:
                 if remarks.REFERENCE_NOT_FOUND not in row.reasons:  # The scores of such a row would mean nothing.
                     filler.fill(row, clip, source)
         self.deliver([row for rows in rows_of_clips for row in rows.values()])
-
-
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    """Only CUDA's allocator has an error class for this. The CPU's, MPS's, cuFFT and cuBLAS say it in words."""
-    words = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
-    return isinstance(error, (MemoryError, torch.OutOfMemoryError)) or any(word in str(error) for word in words)

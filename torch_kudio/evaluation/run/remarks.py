@@ -30,8 +30,11 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
         return
 
     uneven = lengths_differ(signals.pair, signals.delays).cpu().numpy()
-    some_metric_cuts = any(measure.against == "reference" for measure in settings.measures)
-    remedy = "the estimate is cut or padded with zeros" if settings.stems else "the longer is cut"
+    comparing = [measure for measure in settings.measures if measure.against == "reference"]
+    if all(measure.whole for measure in comparing):
+        remedy = "but both are scored whole"
+    else:
+        remedy = "so the estimate is cut or padded with zeros" if settings.stems else "so the longer is cut"
     for index, clip in enumerate(clips):
         permutation = range(len(clip.estimates)) if signals.permutation is None else signals.permutation[index].tolist()
         for row_source, row in clip.rows.items():
@@ -47,8 +50,8 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
                 for place in range(len(sources)):
                     _note_alignment(row, estimates[place], references[place], correlations[place], clear[place])
                 _record_largest_delay(row, delays, correlations, clip.sample_rate)
-            if some_metric_cuts and uneven[index, sources].any():
-                row.add_note(f"lengths differ, so {remedy}")
+            if comparing and uneven[index, sources].any():
+                row.add_note(f"lengths differ, {remedy}")
             _note_silence(row, estimates, references)
             if settings.permute:
                 row.permutation = " ".join(f"s{match + 1}" for match in matches)

@@ -56,7 +56,7 @@ def threads_for(tasks: int, samples: int) -> int:
 def empty(*shape: int, dtype: torch.dtype) -> Tensor:
     """Room for a kernel's output, whatever the default device is."""
     if spares.LEAST <= (size := math.prod(shape) * dtype.itemsize) <= spares.MOST:
-        return torch.empty(0, dtype=dtype, device="cpu").set_(spares.lend(size), 0, shape)
+        return torch.empty(0, dtype=dtype, device="cpu").set_(spares.lend(size), 0, shape, ())
     return torch.empty(shape, dtype=dtype, device="cpu")
 
 
