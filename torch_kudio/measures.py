@@ -19,8 +19,8 @@ Aggregation: TypeAlias = Literal["mean", "median", "sum", "pooled", "average", "
 
 MAIN = ""  # The key of a function's main or only output.
 
-# A baseline with a ratio this high is the reference itself, as the mixture of a single source is. The ratio is then
-# infinite but for rounding, and an improvement over it means nothing.
+# A ratio this high is infinite but for rounding, as is the SDR of a mixture of one source, or the SAR of any mixture.
+# An improvement over such a baseline means nothing.
 PERFECT_DB = 80
 
 _import_function = functools.cache(pkgutil.resolve_name)

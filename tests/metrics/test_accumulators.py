@@ -75,6 +75,7 @@ def test_each_accumulator_has_its_function_s_options_and_direction():
         ours, theirs = inspect.signature(kind).parameters, inspect.signature(CATALOG[name].function).parameters
         expected = {key: p.default for key, p in theirs.items() if key not in ("estimate", "reference", "lengths")}
         expected.pop("pool_channels", None)  # Stems are for Score.
+        expected.pop("source_axis", None)  # All take it among their kwargs.
         expected |= {"improvement": False, "permute": False}
         assert {key: p.default for key, p in ours.items() if key != "kwargs"} == expected
         assert kind.higher_is_better is CATALOG[name].outputs[0].maximize

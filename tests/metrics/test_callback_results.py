@@ -118,3 +118,25 @@ def test_kinds_of_pesq_are_not_mixed_in_silence(batches):
             [batch | {"sample_rate": rate, "mixture": None} for batch, rate in zip(batches, (RATE, 8000), strict=True)],
         )
     assert "different kinds" in callback.report().notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [("length", "lengths"), ("lens", "lengths"), ("lenghts", "lengths"), ("mix", "mixture"), ("id", "ids")],
+)
+def test_a_key_that_is_nearly_a_known_one_gets_a_warning(batches, key, meant):
+    batch = {key if name == meant else name: value for name, value in batches[0].items()}
+    with pytest.warns(tk.KudioWarning, match=f"returns '{key}'.*means '{meant}'"):
+        validate(tk.lightning.ScoreCallback(RATE, "snr"), [batch])
+
+
+@pytest.mark.filterwarnings("error::torch_kudio.KudioWarning")
+def test_other_keys_get_none(batches):
+    batch = batches[0] | {"loss": torch.zeros(()), "length": 3, "texts": ["a"] * 4}
+    assert list(validate(tk.lightning.ScoreCallback(RATE, "snr"), [batch])) == ["val/snr", "val/snr_i"]
+
+
+def test_four_axes_get_the_warning_about_sources(batches):
+    batch = {key: batches[0][key].reshape(1, 2, 2, -1) for key in ("estimate", "reference")}
+    with pytest.warns(tk.KudioWarning, match="source_axis=-3"):
+        validate(tk.lightning.ScoreCallback(RATE, "sir(filter_length=8)"), [batch])

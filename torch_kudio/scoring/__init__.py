@@ -60,7 +60,7 @@ def score(
         lengths: For a padded batch, each item's length in samples. If the two signals' lengths differ, give
             `(estimate_lengths, reference_lengths)`. PESQ then takes both whole, and the other metrics cut the longer.
         mixture: The unprocessed input, with the reference's lengths. It adds `<name>_i` for each metric: the
-            estimate's score minus the mixture's. A mixture that is its reference gives no improvement in dB.
+            estimate's score minus the mixture's. It is NaN where a ratio of the mixture is over 80 dB.
         text: What is said in each clip, for `wer` and `cer`.
         align: Remove each source's delay first, and the mixture's own. A signal that is unrelated to its reference is
             not shifted. If an estimate lacks a part of its reference, that still lowers PESQ.

@@ -41,23 +41,24 @@ def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Colu
             output = replace(output, parts=(f"{numerator}_i", denominator))
         baseline = mixture[name].scores
         if output.is_ratio:
-            is_reference = baseline.value >= PERFECT_DB
-            baseline = Scores(baseline.value.masked_fill(is_reference, math.nan), baseline.skipped | is_reference)
+            is_perfect = baseline.value >= PERFECT_DB
+            baseline = Scores(baseline.value.masked_fill(is_perfect, math.nan), baseline.skipped | is_perfect)
         improvements[output.name] = column._replace(output=output, scores=column.scores.minus(baseline))
     return {**estimate, **improvements}
 
 
 def warn_of_perfect_mixtures(mixture: Mapping[str, Column]) -> None:
     """Say why `with_improvements` skips some items. On a GPU this waits for the device."""
-    for column in mixture.values():
-        if column.output.is_ratio and can_read(column.scores.value):
-            items = (column.scores.value >= PERFECT_DB).flatten().nonzero().flatten().tolist()
-            if items:
-                template = (
-                    "The mixture of {} is its reference, as with a single source. So it has no improvement in dB."
-                )
-                warn(ItemWarning(template, items, tuple(column.scores.value.shape)))
-                return
+    for name, column in mixture.items():
+        if not (column.output.is_ratio and can_read(column.scores.value)):
+            continue
+        items = (column.scores.value >= PERFECT_DB).flatten().nonzero().flatten().tolist()
+        if items:
+            template = (
+                f"{name}_i is NaN for {{}}. There the mixture scores over {PERFECT_DB} dB, as that of a single source "
+                "does, which leaves nothing to improve."
+            )
+            warn(ItemWarning(template, items, tuple(column.scores.value.shape)))
 
 
 def check_names_of_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Column]) -> None:

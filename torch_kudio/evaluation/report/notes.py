@@ -39,21 +39,16 @@ def about_kinds(arrays: ScoreArrays) -> Iterator[str]:
 
 
 def about_perfect_baseline(arrays: ScoreArrays) -> Iterator[str]:
-    """A line for the files on which the baseline is the reference itself, and which have no difference in dB."""
-    files: dict[str, None] = {}
-    for column in arrays.columns.values():
-        for row in column.rows:
-            if (
-                column.output.is_ratio
-                and row.system == arrays.baseline
-                and row.scores[column.output.name] >= PERFECT_DB
-            ):
-                files[row.name] = None
-    if files and len(arrays.systems) > 1:
-        yield (
-            f"{arrays.baseline}: it is the reference itself, so no difference in dB is taken from it "
-            f"({counted(len(files), 'file')}: {listed(list(files))})"
-        )
+    """One line for each ratio in which the baseline leaves nothing to improve on some files."""
+    for output, _, rows in arrays.columns.values():
+        if not output.is_ratio or len(arrays.systems) == 1:
+            continue
+        files = [row.name for row in rows if row.system == arrays.baseline and row.scores[output.name] >= PERFECT_DB]
+        if files:
+            yield (
+                f"{arrays.baseline}: {output.label} is over {PERFECT_DB}, which leaves nothing to improve, so no "
+                f"difference is taken ({counted(len(files), 'file')}: {listed(files)})"
+            )
 
 
 def _about_system(rows: list[Row], unmatched: Sequence[str]) -> Iterator[str]:
