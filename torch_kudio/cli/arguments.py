@@ -95,6 +95,7 @@ def _add_metric_options(group: Any) -> None:
         "--metrics",
         metavar="NAMES",
         help=f"names from 'torch-kudio metrics', or MODULE:FUNCTION, with commas (default: {','.join(DEFAULT)}). "
+        'A name may hold options, as in "mcd(rescale=False)". '
         f"The default is {','.join(DEFAULT_FOR_STEMS)} with --stems, "
         f"and {','.join(DEFAULT_WITHOUT_REFERENCE)} with --no-reference",
     )

@@ -334,20 +334,26 @@ def _distance(batch: Batch, spectra: tuple, *options: Any) -> Scores:
         e = rescaled(e, r, given_lengths) if distance.rescale else e.double()
         r = r.double()
 
-    value = torch.zeros_like(ee)
     if e.shape[0] > 0 and e.shape[1] >= distance.least_samples:
-        for spec in distance.spectra:
-            sums = spectral_sums(e, r, lengths, spec).unbind(-1)
-            bins = spec.bands or spec.n_fft // 2 + 1
-            count = frame_counts(lengths, spec).clamp(min=1) * bins
-            value = value + sum(weight * sums[term] for term, weight in enumerate(distance.weights) if weight) / count
-            if distance.convergence:
-                value = value + distance.convergence * root(divide(sums[0], sums[1])) * (rr != 0)
+        value = _weighted_means(e, r, lengths, distance, audible=rr != 0)
+    else:
+        value = torch.zeros_like(ee)
     value, skipped = judge(value, unscorable, ee + rr)
     device = batch.estimate.device
     if value.device != device:
         return Scores(value.to(batch.dtype).to(device), skipped.to(device))
     return Scores(value, skipped)
+
+
+def _weighted_means(e: Tensor, r: Tensor, lengths: Tensor, distance: Distance, audible: Tensor) -> Tensor:
+    """The distance of each row. All spectra go through each step together, since on a GPU each step is a launch."""
+    sums = torch.stack([spectral_sums(e, r, lengths, spec) for spec in distance.spectra]).unbind(-1)
+    counts = [frame_counts(lengths, spec) * (spec.bands or spec.n_fft // 2 + 1) for spec in distance.spectra]
+    weighted = sum(weight * sums[term] for term, weight in enumerate(distance.weights) if weight)
+    of_spectra = weighted / torch.stack(counts).clamp(min=1)
+    if distance.convergence:
+        of_spectra = of_spectra + distance.convergence * root(divide(sums[0], sums[1])) * audible
+    return of_spectra.sum(0)
 
 
 def _listed(values: Sequence, name: str, count: int | None = None) -> list:
