@@ -51,6 +51,12 @@ def with_signature(parameters, body):
         ("target, reference", "target", "reference"),
         ("x, y, ref=1.0, target_db=-20", "x", "y"),
         ("sr, hr", "sr", "hr"),
+        ("hr, sr", "sr", "hr"),
+        ("original, reconstructed", "reconstructed", "original"),
+        ("refWav, genWav", "genWav", "refWav"),
+        ("gen_hr, orig", "gen_hr", "orig"),
+        ("output, target, ref=None", "output", "target"),
+        ("x, y, clean=None", "x", "y"),
         ("*signals", "signals[0]", "signals[1]"),
     ],
 )
@@ -62,6 +68,7 @@ def test_signals_go_by_name_everywhere(parameters, estimate, reference):
     assert tk.metrics.Score(gain, RATE)(r / 2, r) == 0.5
     if not any(name in parameters for name in ("fs,", "sr, lengths", "sample_rate")):
         assert losses.PITLoss(gain)(r / 2, r) == 0.5
+        assert tk.framewise(gain, r / 2, r, frame_length=100).tolist() == [[[0.5], [0.5]]]
         assert tk.pit(gain, r / 2, r, maximize=True).scores.tolist() == [[0.5, 0.5]]
 
 
@@ -86,17 +93,14 @@ def test_an_option_with_the_name_of_a_role_keeps_its_default():
     assert tk.score(torch.ones(1, 100), None, RATE, level)["lambda"] == 1
 
 
-@pytest.mark.parametrize("parameters", ["target", "clean, target", "student, teacher_pred"])
+@pytest.mark.parametrize(
+    "parameters",
+    ["target", "clean, target", "student, teacher_pred", "clean_x, x", "x, mixture", "x, target_sr", "x, wav_lens"],
+)
 def test_names_with_two_readings_get_a_warning(parameters, pair):
     function = with_signature(parameters, f"{parameters.partition(',')[0]}.sum(-1)")
     with pytest.warns(tk.KudioWarning, match="use the names estimate and reference"):
         tk.score(*pair, RATE, function)
-
-
-@pytest.mark.parametrize("name", ["target_sr", "wav_lens"])
-def test_a_number_never_gets_the_reference(name, pair):
-    with pytest.raises(tk.InputError, match=f"missing 1 required.*{name}"):
-        tk.score(*pair, RATE, with_signature(f"wav, {name}", "wav.sum(-1)"))
 
 
 @pytest.mark.parametrize("number", [np.array(1.0), np.float32(1), 1.0, torch.tensor(1.0)])
@@ -117,10 +121,42 @@ class Rater(nn.Module):
 def test_a_module_scores_in_eval_mode_and_is_left_as_it_was(pair):
     rater = Rater()
     as_option = tk.measure(lambda estimate, model: model(estimate), model=rater)
-    for metric in (rater, rater.forward, lambda estimate: rater(estimate), as_option):
+    by_name = {"rater": rater}
+    decorated = torch.no_grad()(lambda estimate: torch.cat([by_name["rater"](clip[None]) for clip in estimate]))
+    for metric in (rater, rater.forward, lambda estimate: rater(estimate), as_option, decorated):
         (values,) = tk.score(pair[0], None, RATE, metric).values()
         assert_close(values, pair[0].abs().mean(-1))
         assert [part.training for part in rater.modules()] == [True, True, False]
+
+
+def test_two_threads_keep_one_module_in_eval_mode(pair):
+    rater, first_is_in, second_is_in = Rater(), threading.Event(), threading.Event()
+
+    def first(estimate):
+        first_is_in.set()
+        second_is_in.wait(60)
+        return rater(estimate)
+
+    def second(estimate):
+        second_is_in.set()
+        thread.join()
+        return rater(estimate)
+
+    thread = threading.Thread(target=tk.score, args=(pair[0], None, RATE, first))
+    thread.start()
+    first_is_in.wait(60)
+    assert_close(tk.score(pair[0], None, RATE, second)["second"], pair[0].abs().mean(-1))
+    assert rater.training
+
+
+def test_a_metric_with_a_rate_of_its_own_warns_at_another(pair):
+    with pytest.warns(tk.KudioWarning, match="resample_to=16000"):
+        tk.score(*pair, 8000, losses.STOILoss(16000, reduction="none"))
+
+
+def test_a_level_in_decibels_is_no_ratio(pair):
+    level = tk.measure(lambda wav: 110 + 20 * wav.std(-1).log10(), "spl", unit="dB", maximize=True)
+    assert tk.score(*pair, RATE, level, mixture=pair[0] / 2)["spl_i"].tolist() == pytest.approx([6.0206] * 3, abs=1e-3)
 
 
 def test_a_module_follows_its_accumulator_but_stays_out_of_checkpoints():
@@ -161,6 +197,13 @@ def test_whole_gives_both_signals_uncut(pair):
     for function in (extra, from_lengths, tk.callbacks.wrap(extra, workers=0)):
         metric = tk.measure(function, "extra", whole=True)
         assert tk.score(estimates, references, RATE, metric)["extra"].tolist() == [15000, -15900]
+    longer = torch.cat([torch.zeros(3, 50), *pair], -1)
+    with pytest.warns(tk.KudioWarning, match="differ in time by more than their delay"):
+        assert (
+            tk.score(longer, pair[1], RATE, tk.measure(extra, whole=True), align=True)["extra"].tolist() == [16000] * 3
+        )
+    with pytest.warns(tk.KudioWarning, match="both signals are cut to the same lengths"):
+        tk.score(longer, pair[1], RATE, tk.measure(extra, whole=True), lengths=[16000] * 3)
     with pytest.raises(tk.InputError, match="whole is for a function of your own"):
         tk.measure("snr", whole=True)
 
@@ -188,7 +231,8 @@ def test_resuming_notices_what_a_function_uses(tmp_path, monkeypatch):
     (tmp_path / "settings_far.py").write_text("GAINS = [1]\nclass Table:\n    SCALE = {'a': 1}\n")
     (tmp_path / "settings_late.py").write_text("GAIN = 1\n")
     (tmp_path / "uses_settings.py").write_text(
-        "import threading, torch, settings_far\nLOCK, TABLE, WEIGHTS = threading.Lock(), {'a': 1}, torch.ones(2)\n"
+        "import threading, torch, settings_far\nLOCK, WEIGHTS = threading.Lock(), torch.ones(2)\n"
+        "TABLE = {'a': 1, 'lock': LOCK}\n"
         "def f(e):\n    from settings_late import GAIN\n"
         "    return LOCK, TABLE, WEIGHTS, settings_far.GAINS, settings_far.Table.SCALE, GAIN\n"
     )
@@ -228,6 +272,11 @@ def test_options_in_a_name(pair):
 def test_options_that_are_no_literals_are_refused(options):
     with pytest.raises(tk.InputError, match="each value is a Python literal"):
         tk.measure(f"sdr{options}")
+
+
+def test_a_truth_value_in_quotes_is_refused():
+    with pytest.raises(tk.InputError, match="without quotes"):
+        tk.measure("mcd(rescale='False')")
 
 
 def test_the_command_takes_options_in_names(corpus, capsys, monkeypatch):

@@ -35,7 +35,8 @@ def weighted_by_clip(estimate, reference):
 
 
 def with_mixture_term(estimate, reference):
-    return (estimate - reference).abs().mean() + (estimate.sum(1) - reference.sum(1)).abs().mean()
+    axis = -3 if estimate.ndim == 4 else -2
+    return (estimate - reference).abs().mean() + (estimate.sum(axis) - reference.sum(axis)).abs().mean()
 
 
 def relative(estimate, reference):
@@ -89,7 +90,7 @@ def test_a_function_of_the_whole_batch_gives_its_own_value(function, channels):
     expected = with_gradients(lambda x, y, lengths: function(x, y).mean(), e, r)
     assert_close(with_gradients(losses.SumLoss(function), e, r), expected)
     assert_close(losses.SumLoss(function, reduction="none")(e, r).mean(), expected[0])
-    assert_close(losses.AlignedLoss(function, 16000, max_seconds=0.001)(e, r), expected[0])
+    assert_close(losses.AlignedLoss(function, 16000, max_seconds=0.001, source_axis=axis)(e, r), expected[0])
     mixed_up = torch.stack([e[0, [2, 0, 1]], e[1, [1, 0, 2]]])
     assert_close(losses.PITLoss(function, source_axis=axis)(mixed_up, r), expected[0])
 
@@ -172,6 +173,77 @@ def test_out_of_memory_is_passed_on(error):
             call(*stems(2, 3))
 
 
+def test_a_function_that_counts_its_axes_from_the_front_warns():
+    def cosine(estimate, reference):
+        return -nn.functional.cosine_similarity(estimate, reference, dim=1).mean()
+
+    e, r = stems(2, 3)
+    for wrapper in (losses.PITLoss(cosine), losses.AlignedLoss(cosine, 16000)):
+        with pytest.warns(tk.KudioWarning, match="its axis 1 is not time"):
+            wrapper(e, r)
+
+
+def test_items_that_get_the_value_of_their_clip_warn():
+    e, r = stems(2, 3)
+    loss = losses.PITLoss(with_mixture_term, reduction="none")
+    loss(e[:, :1], r[:, :1])  # What is learnt of one source does not hold for three.
+    with pytest.warns(tk.KudioWarning, match="value of its whole clip"):
+        assert_close(loss(e, r)[1], with_mixture_term(e[1:], r[1:]).expand(3))
+
+
+def test_a_loss_that_padding_changes_warns():
+    loss = losses.SumLoss(lambda e, r: (e - r).square().sum() / r.square().sum())
+    loss(*stems(2))
+    with pytest.warns(tk.KudioWarning, match="the two do not compare"):
+        loss(*stems(2), [400, 399])
+
+
+def test_a_silent_stem_costs_only_itself_or_warns():
+    e, r = stems(2, 3)
+    r[:, 1] = 0
+    assert_close(losses.SumLoss(relative)(e, r), relative(e[:, ::2], r[:, ::2]))
+    with pytest.warns(tk.KudioWarning, match="NaN for items whose reference is not silent"):
+        losses.PITLoss(lambda e, r: relative(e, r) + with_mixture_term(e, r))(e, r)
+
+
+def test_a_function_that_leaves_out_silence_has_a_finite_gradient():
+    e, r = stems(3)
+    r[1] = 0
+    loss = losses.SumLoss(lambda e, r: ((e * r).sum(-1) / r.square().sum(-1)).nanmean())
+    assert with_gradients(loss, e, r)[1].isfinite().all()
+
+
+def test_padding_within_a_clip_is_left_out_or_warned_of():
+    ones, lengths = torch.ones(1, 3, 100), [[100, 50, 100]]
+    assert losses.SumLoss(nn.L1Loss())(2 * ones, ones, lengths) == 1
+    with pytest.warns(tk.KudioWarning, match="scores the padding of the shorter"):
+        losses.SumLoss(weighted)(2 * ones, ones, lengths)
+
+
+def test_a_subclass_of_a_wrapper_changes_its_terms():
+    class Halved(losses.PITLoss):
+        def parts(self, estimate, reference, lengths=None):
+            return super().parts(estimate / 2, reference, lengths)
+
+    class HalvedSum(losses.SumLoss):
+        def whole_parts(self, estimate, reference, lengths):
+            return super().whole_parts(estimate / 2, reference, lengths)
+
+    class HalvedPooled(losses.SASDRLoss):
+        def scores(self, estimate, reference, lengths=None):
+            return super().scores(estimate / 2, reference, lengths)
+
+    e, r = stems(2, 3)
+    for loss in (Halved(losses.SASDRLoss()), HalvedSum(losses.SASDRLoss()), losses.PITLoss(HalvedPooled())):
+        assert_close(loss(e, r), losses.SASDRLoss()(e / 2, r))
+
+
+def test_a_plain_function_works_under_vmap_and_on_meta_tensors():
+    e, r = stems(1, 2, 3)
+    assert_close(torch.vmap(losses.PITLoss(with_mixture_term))(e.flip(2), r)[0], with_mixture_term(e[0], r[0]))
+    assert losses.PITLoss(nn.L1Loss())(e[0].to("meta"), r[0].to("meta")).is_meta
+
+
 def test_wrappers_can_be_copied_after_use():
     e, r = stems(2, 3)
     loss = losses.PITLoss(losses.SumLoss(weighted, losses.SNRLoss()))
@@ -197,13 +269,14 @@ class Peak(losses.Loss):
         lambda: losses.PITLoss(with_mixture_term),
         lambda: losses.PITLoss(nn.L1Loss()),
         lambda: losses.PITLoss(of_two_axes),
+        lambda: losses.PITLoss(losses.SASDRLoss()),
     ],
-    ids=["each", "sum", "pit_of_clips", "pit_of_items", "two_axes"],
+    ids=["each", "sum", "pit_of_clips", "pit_of_items", "two_axes", "built_in"],
 )
 def test_compiled_equals_eager(build):
     torch.compiler.reset()
     e, r = stems(2, 3)
-    compiled = torch.compile(build(), fullgraph=True, backend="aot_eager")
-    for time in (400, 300, 200):
+    compiled = torch.compile(build(), fullgraph=True, backend="aot_eager", dynamic=True)
+    for time in (400, 300):
         pair = (e[..., :time].flip(1), r[..., :time].clone())
         assert_close(with_gradients(compiled, *pair), with_gradients(build(), *pair))

@@ -194,6 +194,15 @@ def check_unequal_times(e: Tensor, r: Tensor) -> None:
         warn(f"{shapes_of(e, r)} differ in time; only the first {shorter} samples are scored.")
 
 
+def warn_of_shared_lengths(e: Signal, r: Signal, lengths: PairLengths) -> None:
+    """For a metric that takes both signals whole. Time axes that differ suggest lengths that differ too."""
+    if lengths is not None and not isinstance(lengths, tuple) and e.shape[-1] != r.shape[-1]:
+        warn(
+            "The time axes differ, but both signals are cut to the same lengths. To score each one whole, pass "
+            "lengths=(estimate_lengths, reference_lengths)."
+        )
+
+
 def as_rows(signal: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Broadcast a signal's leading axes to `shape` and flatten them."""
     if tuple(signal.shape)[:-1] != shape:
@@ -318,7 +327,10 @@ def _lengths_as_tensor(lengths: Any) -> Tensor:
             lengths = [entry.item() if isinstance(entry, np.generic) else entry for entry in lengths]
         return torch.tensor(lengths)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"lengths must be an integer tensor or a list of sample counts ({error}).") from error
+        raise InputError(
+            f"lengths must be an integer tensor or a list of sample counts ({error}). Where a pair is accepted, it is "
+            "a tuple: (estimate_lengths, reference_lengths)."
+        ) from error
 
 
 def _channels_last(signal: Tensor) -> bool:

@@ -6,6 +6,7 @@ Nothing here imports torch, so that saved results can be shown without it.
 import functools
 import math
 import pkgutil
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
@@ -22,6 +23,7 @@ MAIN = ""  # The key of a function's main or only output.
 # A ratio this high is infinite but for rounding, as is the SDR of a mixture of one source, or the SAR of any mixture.
 # An improvement over such a baseline means nothing.
 PERFECT_DB = 80
+_RATIO = re.compile(r"(?<![a-z])([cu]?sdr|snr|sir|sar|isr)(?![a-z])", re.IGNORECASE)
 
 _import_function = functools.cache(pkgutil.resolve_name)
 
@@ -82,8 +84,9 @@ class Output:
 
     @property
     def is_ratio(self) -> bool:
-        """Whether it is a ratio in dB that grows as the error shrinks."""
-        return bool(self.maximize) and self.heading.endswith(("(dB)", ", dB)"))
+        """Whether it is a ratio in dB of a signal to an error. Saved results tell that only by its heading and name."""
+        is_in_decibels = self.heading.endswith(("(dB)", ", dB)"))
+        return bool(self.maximize) and is_in_decibels and _RATIO.search(f"{self.name} {self.label}") is not None
 
     @property
     def scale(self) -> int:

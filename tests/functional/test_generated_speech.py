@@ -45,6 +45,13 @@ def test_noise_and_muting_get_no_warning():
     assert all(value.isfinite().all() for value in tk.score(noisy, clean, RATE, "mcd,lsd").values())
 
 
+def test_pit_warns_only_of_the_pairs_that_it_keeps():
+    noisy, clean = tk.samples.noisy_pair(clips=2, seconds=1, snr_db=20)
+    assert tk.pit(tk.lsd, noisy.flip(0), clean, sample_rate=RATE).permutation.tolist() == [1, 0]
+    with pytest.warns(tk.KudioWarning, match="rescale=False"):
+        tk.pit(tk.lsd, noisy.flip(1), clean, sample_rate=RATE)
+
+
 def test_mcd_takes_both_signals_whole(form, device):
     r = tk.samples.speech()[0].double().numpy()
     slower, paused = resample_poly(r, 23, 20), np.concatenate([r[:16000], np.zeros(8000), r[16000:]])

@@ -27,7 +27,7 @@ def check(*arguments, **environment):
     [
         ("snr", "si_sdr", "si_sdr-capped", "sdi", "sa_sdr", "pit_ratio", "pit_pooled", "segsnr-odd", "pes", "sdr"),
         ("stoi", "estoi", "aligned"),
-        ("mrstft", "stft_distance", "mel_distance", "compressed_mse", "lsd"),
+        ("mrstft", "stft_distance", "mel_distance", "compressed_mse", "lsd", "lsd-clamped"),
     ],
     ids=["ratios", "stoi", "spectra"],
 )

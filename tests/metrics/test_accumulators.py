@@ -254,7 +254,7 @@ def test_a_permuted_forward_has_the_gradient_of_the_matched_pairs(kind, pair):
     e.requires_grad_()
     found, expected = kind(permute=True)(e.flip(1), r), kind()(e, r)
     torch.testing.assert_close(torch.autograd.grad(found, e), torch.autograd.grad(expected, e))
-    each = [[9000, 20000], [8000, 7000]]  # A tuple is one entry for each clip.
+    each = [[9000, 20000], [8000, 7000]]
     torch.testing.assert_close(kind(permute=True)(e, r, each), kind()(e, r, each))
 
 

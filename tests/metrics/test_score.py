@@ -69,6 +69,15 @@ def test_a_state_made_with_other_options_is_refused(stored, other, pair):
             Score(second, RATE).load_state_dict(state_of(Score(first, RATE), *pair))
 
 
+def test_a_state_made_with_another_tensor_is_refused(pair):
+    def scaled(weight):
+        return Score(tk.measure(lambda wav, weight: weight * wav.std(-1), weight=torch.tensor(weight)))
+
+    scaled(1.0).load_state_dict(state_of(scaled(1.0), *pair))
+    with pytest.raises(tk.InputError, match="made with weight="):
+        scaled(2.0).load_state_dict(state_of(scaled(1.0), *pair))
+
+
 def test_an_option_at_its_default_is_as_if_it_were_not_set(pair):
     for first, second in (("snr", "snr(zero_mean=False)"), ("snr(zero_mean=False),sdi", "snr,sdi")):
         restored = Score(second)

@@ -135,6 +135,23 @@ def test_framewise_takes_the_axis_of_its_signals():
     same(tk.framewise(tk.sa_sdr, e, r, source_axis=1, **options), torch.stack(by_channel, 1))
 
 
+def test_the_channels_of_a_source_share_one_delay():
+    _, r = signals()
+    e = torch.stack([1.01 * r[:, :, 0], 1.1 * r[:, :, 1].roll(8, -1) + 0.02 * r[:, :, 0]], 2)
+    expected = -tk.snr(e, r).mean()
+    same(-tk.score(e, r, RATE, "snr", align=True, source_axis=-3)["snr"].mean(), expected)
+    same(losses.AlignedLoss(losses.SNRLoss(), RATE, source_axis=1)(e, r), expected)
+    same(losses.PITLoss(losses.AlignedLoss(losses.SNRLoss(), RATE), source_axis=-3)(e.flip(1), r), expected)
+    for call in (lambda: tk.score(e, r, RATE, "snr", align=True), lambda: tk.align(e, r, RATE)):
+        with pytest.warns(tk.KudioWarning, match="source_axis=-3"):
+            call()
+
+
+def test_aligning_before_matching_warns():
+    with pytest.warns(tk.KudioWarning, match=r"Write PITLoss\(AlignedLoss"):
+        losses.AlignedLoss(losses.PITLoss(losses.SNRLoss()), RATE)
+
+
 def test_two_axes_for_one_loss_are_refused():
     with pytest.raises(tk.InputError, match="both -2 and -3"):
         losses.PITLoss(losses.SASDRLoss(source_axis=-3), source_axis=-2)(*signals())

@@ -6,6 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor
 
@@ -162,7 +163,7 @@ def wrap(
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
     worker_count(workers)  # This only checks the option.
     name = name_of(fn)
-    roles = roles_of(fn)
+    roles = roles_of(fn, needs_reference=True)
     if roles.doubt:
         warn(roles.doubt)
 
@@ -209,3 +210,9 @@ def _submit(
     items = [None if clip is None else [clip] for clip in clips(pair)]
     in_pool = PoolBatch(name, scorer, items, pair, workers, timeout, scores_silence=scores_silence)
     return in_pool.then(lambda scores: {MAIN: scores})
+
+
+def _run(name: str, scorer: Any, estimate: Signal, reference: Signal, lengths: Lengths, *options: Any) -> Pending:
+    """A result of `wrap` that cloudpickle has stored under release 0.2 calls this."""
+    scorer = functools.partial(scorer, roles=roles_of(scorer.keywords["fn"], needs_reference=True), sample_rate=None)
+    return _submit(name, scorer, as_cut_pair(estimate, reference, lengths), *options)

@@ -15,15 +15,21 @@ from .signatures import name_of, parameters_of
 _RATE_NAMES = ("sample_rate", "sampling_rate", "samplerate", "sr", "fs", "rate")
 _REFERENCE_NAMES = ("reference", "ref", "target", "clean")
 _OPTIONAL_REFERENCE_NAMES = ("tgt", "r", "y")  # With the default None, these count as the second parameter.
-_ESTIMATE_NAMES = ("e", "output")
+_ESTIMATE_NAMES = ("e", "output", "outputs")
 
-# These count as words of a required parameter's name too, as in `ref_wav` and `y_pred`.
-_REFERENCE_WORDS = (*_REFERENCE_NAMES, "references", "refs", "targets", "tgt", "true", "truth", "gt", "hr")
+# These count as words of a required parameter's name too, as in `ref_wav`, `y_pred` and `cleanSpeech`.
+_REFERENCE_WORDS = (
+    *_REFERENCE_NAMES,
+    *("references", "refs", "targets", "tgt", "true", "truth", "gt", "hr"),
+    *("original", "orig", "real", "natural", "label", "labels"),
+)
 _ESTIMATE_WORDS = (
     *("estimate", "estimates", "estimated", "est", "ests", "pred", "preds", "predicted", "prediction", "predictions"),
-    *("enhanced", "degraded", "deg", "hat"),
+    *("enhanced", "degraded", "deg", "hat", "processed", "separated"),
+    *("generated", "gen", "fake", "synthesized", "synthesised", "reconstructed", "recon"),
 )
-_WORDS_OF_NUMBERS = (*_RATE_NAMES, "lengths", "length", "lens", "len")  # `target_sr` and `wav_lens` are no signals.
+# A parameter such as `target_sr`, `wav_lens` or `mixture` hardly means the reference.
+_OTHER_WORDS = (*_RATE_NAMES, "lengths", "length", "lens", "len", "mixture", "mix", "noisy", "text")
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD, Parameter.VAR_POSITIONAL)
 
@@ -60,8 +66,11 @@ class Roles:
         return [values[role] for role in self.by_position], keywords
 
 
-def roles_of(function: Any, options: Mapping[str, Any] = {}) -> Roles:
-    """Read a function's signature. A parameter that `options` or a `functools.partial` sets has no role."""
+def roles_of(function: Any, options: Mapping[str, Any] = {}, *, needs_reference: bool = False) -> Roles:
+    """Read a function's signature. A parameter that `options` or a `functools.partial` sets has no role.
+
+    With `needs_reference`, a second parameter whose default is None gets the reference whatever its name.
+    """
     parameters = list(parameters_of(function).values())
     already_set = [*options, *(function.keywords if isinstance(function, functools.partial) else ())]
     free = [p for p in parameters if p.name not in already_set and p.kind != Parameter.VAR_KEYWORD]
@@ -74,16 +83,18 @@ def roles_of(function: Any, options: Mapping[str, Any] = {}) -> Roles:
     if rates:  # Of `f(wav, fs=16000, *, sr)`, the one with a default is the rate of a model.
         chosen["sample_rate"] = ([parameter for parameter in rates if _is_required(parameter)] or rates)[0]
 
-    estimate, reference = _signals_among([p for p in free if not _has_word(p, _WORDS_OF_NUMBERS)])
+    candidates = [parameter for parameter in free if parameter.name not in (*_RATE_NAMES, "lengths")]
+    estimate, reference = _signals_among(candidates, needs_reference)
     doubt = ""
-    if estimate is None and free:  # As in `f(target)`, or in `f(sr, hr)` of super-resolution.
-        estimate = free[0]
-        chosen = {role: parameter for role, parameter in chosen.items() if parameter.name != estimate.name}
-        if reference is not None and reference.name == estimate.name:
-            reference = None
-            doubt = f"has only one signal, so {estimate.name} gets the estimate"
-    elif estimate is not None and reference is not None and _might_be_swapped(estimate, reference, free):
+    if estimate is None and rates and _is_required(chosen["sample_rate"]):  # Super-resolution has `f(sr, hr)`.
+        estimate = chosen.pop("sample_rate")
+    elif estimate is None and reference is not None:
+        estimate, reference = reference, None
+        doubt = f"has only one signal, so {estimate.name} gets the estimate"
+    elif estimate is not None and reference is not None and _has_two_readings(estimate, reference, free):
         doubt = f"gets the estimate as {estimate.name} and the reference as {reference.name}"
+    elif estimate is not None and estimate.name in _OPTIONAL_REFERENCE_NAMES and free[0].name == "sr":
+        doubt = f"gets the sample rate as sr and the estimate as {estimate.name}"
     if estimate is None:
         raise InputError(f"{name_of(function)} has no parameter for the estimate.")
     chosen["estimate"] = estimate
@@ -97,8 +108,11 @@ def roles_of(function: Any, options: Mapping[str, Any] = {}) -> Roles:
     return Roles(name_of(function), names, _passed_by_position(parameters, names), needs_rate, doubt)
 
 
-def _signals_among(candidates: list[Parameter]) -> tuple[Parameter | None, Parameter | None]:
+def _signals_among(candidates: list[Parameter], needs_reference: bool) -> tuple[Parameter | None, Parameter | None]:
     """The parameters for the estimate and the reference: first by their names, and then by their order."""
+    required = [p for p in candidates if _is_required(p) and p.kind != Parameter.VAR_POSITIONAL]
+    if len(required) >= 2:  # In `f(x, y, clean=None)`, the two signals can only be x and y.
+        candidates = required
     reference = None
     for parameter in candidates:  # Of two that are named alike, the later is the reference.
         if _likeness_to_reference(parameter) >= max(_likeness_to_reference(reference), 1):
@@ -117,18 +131,27 @@ def _signals_among(candidates: list[Parameter]) -> tuple[Parameter | None, Param
 
     for parameter in in_order:
         if parameter.name != estimate.name:
-            is_for_reference = _is_required(parameter) or parameter.name in _OPTIONAL_REFERENCE_NAMES
+            is_for_reference = _is_required(parameter) or needs_reference or parameter.name in _OPTIONAL_REFERENCE_NAMES
             return estimate, parameter if is_for_reference else None
     return estimate, None
 
 
-def _might_be_swapped(estimate: Parameter, reference: Parameter, parameters: list[Parameter]) -> bool:
-    """True of `f(clean, target)`, and of `f(student, teacher_pred)`, but not of `f(y, y_pred)`."""
-    if _likeness_to_reference(reference) > 0:
-        return _likeness_to_reference(estimate) == _likeness_to_reference(reference)
+def _has_two_readings(estimate: Parameter, reference: Parameter, parameters: list[Parameter]) -> bool:
+    """Whether the function's author may have meant the two parameters otherwise."""
+    likeness = _likeness_to_reference(reference)
+    if likeness == 0 and _has_word(reference, _OTHER_WORDS):  # f(estimate, mixture)
+        return True
+    if likeness > 0 and likeness == _likeness_to_reference(estimate):  # f(clean, target)
+        return True
+
     names = [parameter.name for parameter in parameters]
-    against_the_order = names.index(reference.name) < names.index(estimate.name)
-    return against_the_order and "_" in estimate.name and reference.name not in estimate.name
+    if names.index(estimate.name) <= names.index(reference.name):
+        return False
+    # The reference stands first. One word of one name is too little to go by, as in f(student, teacher_pred).
+    one_name_is_plain = likeness > 1 or estimate.name in (*_ESTIMATE_NAMES, *_ESTIMATE_WORDS)
+    both_have_a_word = likeness > 0 and _is_named_like_estimate(estimate)
+    one_extends_the_other = _words(reference) < _words(estimate)  # f(y, y_hat)
+    return not (one_name_is_plain or both_have_a_word or one_extends_the_other)
 
 
 def _passed_by_position(parameters: list[Parameter], names: dict[str, str]) -> list[str]:
@@ -153,7 +176,9 @@ def _likeness_to_reference(parameter: Parameter | None) -> int:
         return 0
     if parameter.name in _REFERENCE_NAMES:
         return 3 if parameter.name in ("reference", "ref") else 2
-    has_the_word = _has_word(parameter, _REFERENCE_WORDS) and not _has_word(parameter, _ESTIMATE_WORDS)
+    has_the_word = _has_word(parameter, _REFERENCE_WORDS) and not _has_word(
+        parameter, (*_ESTIMATE_WORDS, *_OTHER_WORDS)
+    )
     return int(has_the_word and _is_required(parameter))
 
 
@@ -180,4 +205,12 @@ def _is_required(parameter: Parameter) -> bool:
 
 
 def _has_word(parameter: Parameter, words: tuple[str, ...]) -> bool:
-    return any(word in words for word in parameter.name.lower().split("_"))
+    return any(word in words for word in _words(parameter))
+
+
+def _words(parameter: Parameter) -> set[str]:
+    """The words of a name in snake case or in camel case."""
+    name = parameter.name
+    if name != name.upper():
+        name = "".join(["_" + letter if letter.isupper() else letter for letter in name])
+    return set(name.lower().split("_"))

@@ -189,6 +189,8 @@ def _from_name(name: str) -> Measure:
 
 
 def _from_function(function: Any) -> Measure:
+    if hasattr(function, "add_state"):
+        raise InputError(f"{name_of(function)} is an accumulator. Pass its function, which scores one batch.")
     if not is_function(function):
         raise InputError(f"{function!r} is not a function, a Measure or one of the names {', '.join(CATALOG)}.")
     name = name_of(function)
@@ -217,6 +219,8 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
             raise InputError(f"{name} is no option of {entry.name}: it comes with the signals. Leave it out here.")
         if name not in parameters and not takes_any_keyword:
             raise InputError(f"{entry.name} has no option {name!r}. It takes: {', '.join(known) or 'none'}.")
+        if entry.built_in and isinstance(parameters[name].default, bool) and isinstance(options[name], str):
+            raise InputError(f"{name} of {entry.name} is True or False, without quotes, not {options[name]!r}.")
 
     entry = replace(entry, options={**entry.options, **options})
     if not entry.built_in and not roles_of(entry.function, entry.options).takes_reference:  # An option fills it.

@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Mapping
 from inspect import Parameter
+from types import CodeType
 from typing import Any
 
 
@@ -20,6 +22,21 @@ def has_formula(function: object) -> bool:
     """Whether `@metric` has made this function. A user's `functools.wraps` of one does not count."""
     formula = getattr(function, "formula", None)
     return formula is not None and formula is getattr(function, "__wrapped__", None)
+
+
+def is_users(module: str, file: str) -> bool:
+    """Whether a module belongs neither to this package, nor to Python, nor to an installed package."""
+    package = module.partition(".")[0]
+    return package != "torch_kudio" and package not in sys.stdlib_module_names and "-packages" not in file
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The global names and attributes that some code uses, with those of the functions inside it."""
+    names = list(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += names_in(constant)
+    return names
 
 
 def name_of(function: Any) -> str:

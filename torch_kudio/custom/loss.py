@@ -30,10 +30,20 @@ class EachLoss(CustomMetric):
             self._warn_unless_silent(scores.skipped, estimate, reference, lengths)
         return scores
 
+    def _values(self, signals: list[Tensor], lengths: SignalLengths, sample_rate: int | None) -> dict[str, Tensor]:
+        if self.axes and lengths and "lengths" not in self.roles.parameters and can_read(lengths[0]):
+            in_items = lengths[0].flatten(1)
+            if (in_items != in_items[:, :1]).any():
+                warn(
+                    f"{self.name} gets the sources of a clip together, but their lengths differ. So it scores the "
+                    "padding of the shorter ones, as zeros. To leave that out, give it a parameter lengths."
+                )
+        return super()._values(signals, lengths, sample_rate)
+
     def _warn_unless_silent(self, skipped: Tensor, estimate: Signal, reference: Signal, lengths: Any) -> None:
         """A silent reference explains a NaN. Any other may be a bug, on which a whole run would train with 0."""
         batch = as_batch(estimate, reference, lengths)
-        sounds = masked(batch.reference, batch.lengths).ne(0).any(-1).reshape(skipped.numel(), -1).all(-1)
+        sounds = masked(batch.reference, batch.lengths).ne(0).any(-1).reshape(skipped.numel(), -1).any(-1)
         if (skipped.flatten() & sounds).any():
             warn(
                 f"{self.name} is NaN for items whose reference is not silent. They are left out, and teach nothing. "

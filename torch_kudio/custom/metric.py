@@ -21,9 +21,8 @@ from ..kernels.internals import is_concrete
 from ..measures import MAIN
 from ..scores import Scores, judge
 
-SignalLengths = list[
-    Tensor
-]  # Of each signal, in the shape of its leading axes. The list is empty if nothing is padded.
+# Each signal's lengths, in the shape of its leading axes. The list is empty if nothing is padded.
+SignalLengths = list[Tensor]
 
 
 class CustomMetric:

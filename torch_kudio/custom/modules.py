@@ -1,14 +1,25 @@
 """The `nn.Module`s behind a user's metric, which must not score in training mode."""
 
 import functools
+import itertools
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import nn
 
+from ..catalog.signatures import is_users, names_in
 from ..measures import Measure
+
+_MOST_STEPS = 5  # From the metric to a module, as through a decorator, a helper function and a dict.
+_MOST_ENTRIES = 64  # Of a list or a dict, which may as well hold a whole dataset.
+
+# How many calls hold each module in eval mode. Several threads may score with one module.
+_holders: Counter[nn.Module] = Counter()
+_lock = threading.Lock()
 
 
 def own_modules(measure: Measure) -> list[nn.Module]:
@@ -24,29 +35,71 @@ def own_modules(measure: Measure) -> list[nn.Module]:
 
 @contextmanager
 def in_eval_mode(measure: Measure) -> Iterator[None]:
-    """Switch off dropout and the updates of batch norm. Each submodule gets its own mode back afterwards."""
-    modules = [*own_modules(measure), *_modules_named_by(measure.source)]
-    modes = [(part, part.training) for module in modules for part in module.modules()]
-    if not any(training for _, training in modes):
-        yield
-        return
-    for module in modules:
-        module.eval()
+    """Switch off dropout and the updates of batch norm. Each submodule gets its own mode back afterwards.
+
+    The flags are set directly, because an exported module refuses `eval()`. A frozen one has no flag.
+    """
+    parts = {part for module in _reachable_modules(measure) for part in module.modules()}
+    with _lock:
+        held = [part for part in parts if part in _holders or getattr(part, "training", False)]
+        for part in held:
+            _holders[part] += 1
+            part.training = False
     try:
         yield
     finally:
-        for part, training in modes:  # A module comes before its submodules, whose modes it sets too.
-            part.train(training)
+        with _lock:
+            for part in held:
+                _holders[part] -= 1
+                if _holders[part] == 0:
+                    del _holders[part]
+                    part.training = True
 
 
-def _modules_named_by(function: Any) -> list[nn.Module]:
-    """The modules among a function's globals, closure and defaults, or among a callable object's attributes."""
-    owner = function.__self__ if isinstance(function, MethodType) else function
-    named = list(getattr(owner, "__dict__", {}).values())
-    if isinstance(function, FunctionType):
-        named += [function.__globals__.get(name) for name in function.__code__.co_names]
-        named += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # The variable has no value yet.
-                named.append(cell.cell_contents)
-    return [value for value in named if isinstance(value, nn.Module)]
+def _reachable_modules(measure: Measure) -> list[nn.Module]:
+    modules = []
+    seen = set()
+    values: list[Any] = [measure.source, *measure.options.values()]
+    for _ in range(_MOST_STEPS + 1):
+        further = []
+        for value in values:
+            if id(value) not in seen:
+                seen.add(id(value))
+                if isinstance(value, nn.Module):
+                    modules.append(value)
+                else:
+                    further += _held_by(value)
+        values = further
+    return modules
+
+
+def _held_by(value: Any) -> list[Any]:
+    """What a value refers to, as far as a metric is likely to reach its model that way."""
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, FunctionType):
+        return _held_by_function(value)
+    if isinstance(value, (dict, list, tuple)):
+        return list(itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ENTRIES))
+    if isinstance(value, (ModuleType, type)):
+        return []
+    return list(getattr(value, "__dict__", {}).values())
+
+
+def _held_by_function(function: FunctionType) -> list[Any]:
+    held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():  # A decorator holds its function here too.
+        with suppress(ValueError):  # The variable has no value yet.
+            held.append(cell.cell_contents)
+    if not is_users(function.__globals__.get("__name__") or "", function.__code__.co_filename):
+        return held
+
+    names = names_in(function.__code__)
+    for value in (function.__globals__.get(name) for name in names):
+        if isinstance(value, ModuleType):  # As in `my_models.encoder(wav)`.
+            held += [vars(value).get(name) for name in names]
+        else:
+            held.append(value)
+    return held

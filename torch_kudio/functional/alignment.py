@@ -115,6 +115,21 @@ class Alignment:
         return "\n".join(f"item {item_name(index, self.delay.shape)}: {line}" for index, line in enumerate(lines))
 
 
+def of_best_channels(alignment: Alignment, source_axis: int) -> Alignment:
+    """Give all channels of a source the alignment of the one that correlates best, so that they stay in step."""
+    if source_axis == -2:
+        return alignment
+    shape = alignment.delay.shape
+    channels = max(math.prod(shape[len(shape) + source_axis + 2 :]), 1)
+    best = alignment.strength.reshape(-1, channels).nan_to_num(-1).argmax(-1, keepdim=True)
+
+    def of_best(values: Tensor) -> Tensor:
+        return values.reshape(-1, channels).gather(1, best).expand(-1, channels).reshape(shape)
+
+    delay, correlation, overlap = of_best(alignment.delay), of_best(alignment.correlation), of_best(alignment.overlap)
+    return Alignment(delay, correlation, overlap, alignment.sample_rate)
+
+
 def shift(pair: WholePair, delay: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The rows' shared samples at `delay`, moved to the start and followed by zeros, and how many there are."""
     e, r = pair.estimate, pair.reference

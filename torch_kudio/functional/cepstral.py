@@ -8,7 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..convention import Batch, PairLengths, Signal, as_cut_pair, as_sample_rate, as_whole_pair, masked, positive_int
+from ..convention import (
+    Batch,
+    PairLengths,
+    Signal,
+    as_cut_pair,
+    as_sample_rate,
+    as_whole_pair,
+    masked,
+    positive_int,
+    warn_of_shared_lengths,
+)
 from ..errors import InputError
 from ..formulas import metric
 from ..kernels.interface import DECIBEL
@@ -69,6 +79,7 @@ def mcd(
     order, alpha = _order_and_alpha(sample_rate, order, alpha)
     if warp and not rescale:
         pair = as_whole_pair(estimate, reference, lengths)
+        warn_of_shared_lengths(estimate, reference, lengths)
     else:
         pair = as_cut_pair(estimate, reference, lengths)
     if rescale:

@@ -23,7 +23,8 @@ from ..primitives.correlation import Lags, correlate, correlate_centred
 from ..primitives.moments import totals
 from ..primitives.numerics import divide, kaiser_sinc, widest
 from ..primitives.peaks import centred, overlap_correlation, strongest_lag
-from .alignment import Alignment, shaped, shared_samples, shift, with_nan_where_failed
+from ..sources import as_source_axis
+from .alignment import Alignment, of_best_channels, shaped, shared_samples, shift, with_nan_where_failed
 
 MIN_CORRELATION = 0.5  # Signals that correlate less are not taken for the same recording.
 MIN_OVERLAP = 256  # Fewer shared samples correlate by chance.
@@ -85,6 +86,7 @@ def align(
     min_correlation: float = MIN_CORRELATION,
     on_mismatch: Literal["raise", "keep"] = "raise",
     lengths: PairLengths = None,
+    source_axis: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Remove each item's delay, as `find_delay` measures it. Gradients flow through the shift.
 
@@ -102,6 +104,7 @@ def align(
             wait for a GPU.
         lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers. If the two signals
             have different lengths, give `(estimate_lengths, reference_lengths)`.
+        source_axis: -3 for `(..., sources, channels, time)`. The channels of a source then share one delay.
 
     Returns:
         `(estimate, reference, lengths)`, ready for any metric. The signals are `(..., time)`, with the shorter of the
@@ -122,12 +125,14 @@ def align(
     if not isinstance(min_correlation, (int, float, numbers.Real)) or not min_correlation >= 0:
         raise InputError(f"min_correlation must be a number from 0 on, not {min_correlation!r}.")
     pair = as_whole_pair(estimate, reference, lengths)
-    found = search(pair, as_sample_rate(sample_rate), max_seconds, fractional)
+    axis = as_source_axis(source_axis, len(pair.shape) + 1)
+    of_each_channel = search(pair, as_sample_rate(sample_rate), max_seconds, fractional)
+    found = of_best_channels(of_each_channel, axis)
     related = found.confident(min_correlation).flatten()
     if on_mismatch == "raise" and not related.all():
         raise _mismatch(found, (~related).nonzero().flatten().tolist(), min_correlation)
     e, r, overlap = shift(pair, torch.where(related, found.delay.flatten(), 0))
-    e = masked(with_nan_where_failed(e, found.correlation), overlap)
+    e = masked(with_nan_where_failed(e, of_each_channel.correlation), overlap)
     return shaped((e, r, overlap), pair.shape)
 
 

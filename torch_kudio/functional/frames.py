@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..catalog.signatures import parameters_of
+from ..catalog.roles import roles_of
+from ..catalog.signatures import has_formula, parameters_of
 from ..convention import Batch, Lengths, Signal, TimeIsLast, as_batch, lengths_or_full, positive_int, within
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..primitives.moments import tile_energies
 from ..scores import Scores, judge
 from ..sources import as_source_axis
@@ -160,7 +161,7 @@ def framewise(
             in_clip = exists[index * step : (index + 1) * step].unsqueeze(-1)
             e_frames, r_frames = torch.where(in_clip, e_frames, 0), torch.where(in_clip, r_frames, 0)
         with TimeIsLast():
-            parts.append(metric(e_frames, r_frames, **options))
+            parts.append(_called(metric, e_frames, r_frames, options))
 
     def joined(values: list[Tensor]) -> Tensor:
         """One output of all the calls, with the frames as its last axis."""
@@ -183,3 +184,15 @@ def framewise(
         fields = [joined([part[field] for part in parts]) for field in range(len(parts[0]))]
         return type(parts[0])(*fields) if hasattr(parts[0], "_fields") else tuple(fields)  # type: ignore[return-value]
     return joined(parts)  # type: ignore[return-value]
+
+
+def _called(metric: Callable[..., Any], estimate: Tensor, reference: Tensor, options: dict[str, Any]) -> Any:
+    """A user's function gets its signals by their names, as it does everywhere."""
+    roles = None if has_formula(metric) else roles_of(metric, options, needs_reference=True)
+    if roles is None or not roles.takes_reference:
+        return metric(estimate, reference, **options)
+    if roles.doubt:
+        warn(roles.doubt)
+    roles.check_rate(None)
+    arguments, keywords = roles.arguments({"estimate": estimate, "reference": reference})
+    return metric(*arguments, **keywords, **options)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..catalog.selection import built_in_entries
-from ..catalog.signatures import has_formula, is_function
+from ..catalog.signatures import has_formula, is_function, parameters_of
 from ..convention import (
     Lengths,
     Signal,
@@ -183,7 +183,10 @@ def criterion_of(metric: Callable[..., Tensor], maximize: bool | None, options: 
         raise InputError(_ONE_DIRECTION)
     measure = functools.partial(_own_scores, metric, options)
     ratio = fused_form(metric, options)
-    return Criterion(measure, bool(maximize), ratio, pooled, output.absent_is_best, source_axis, pools_channels)
+    fits_gain = "rescale" in parameters_of(metric) and bool(options.get("rescale", True))
+    return Criterion(
+        measure, bool(maximize), ratio, pooled, output.absent_is_best, source_axis, pools_channels, fits_gain
+    )
 
 
 def _own_scores(

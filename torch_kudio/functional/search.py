@@ -30,6 +30,7 @@ from ..primitives.assignment import assign
 from ..primitives.ratio import pair_costs, ratio
 from ..scores import Scores
 from ..sources import agreed_source_axis, with_sources_back
+from .gain import TryingPairs
 
 MAX_SOURCES = 20
 
@@ -44,6 +45,7 @@ class Criterion(NamedTuple):
     unscored_is_best: bool = False  # True of EPS, which has no value for an estimate that mutes nothing.
     source_axis: int | None = None  # Where it has been told that the sources are.
     pools_channels: bool = False  # True of uSDR, which takes `(..., stems, channels, time)` and scores each stem.
+    fits_gain: bool = False  # True of LSD and MCD, which warn of a pair that is too unlike.
 
 
 @dataclass(eq=False)
@@ -167,7 +169,7 @@ def best_scores(criterion: Criterion, mixtures: Mixtures) -> tuple[Scores, Tenso
         return criterion.measure(*mixtures.in_callers_layout(*mixtures.chosen(match))), match.permutation
 
     needs_gradients = torch.is_grad_enabled() and (mixtures.e.requires_grad or mixtures.r.requires_grad)
-    if criterion.pooled or needs_gradients:  # The chosen pairs are scored again, and only they get gradients.
+    if criterion.pooled or criterion.fits_gain or needs_gradients:  # The chosen pairs alone are scored again.
         match = best_order(criterion, mixtures)
         scores = criterion.measure(*mixtures.chosen(match))
         return mixtures.shaped(scores, criterion.pooled), match.permutation
@@ -201,7 +203,7 @@ def _by_pairs(criterion: Criterion, mixtures: Mixtures) -> tuple[Match, Scores]:
     """The best match, and the scores of all pairs as `(mixtures, references, estimates)`."""
     e, r, lengths = mixtures.unflattened()
     by_reference = []
-    with torch.no_grad():
+    with torch.no_grad(), TryingPairs():
         for index in range(mixtures.references):
             reference = r[:, index : index + 1].expand_as(e)
             reference_lengths = None if lengths is None else lengths[:, index]

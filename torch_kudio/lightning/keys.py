@@ -32,6 +32,9 @@ def check_keys(returned: Any, step: str, *, needs_reference: bool, needs_text: b
     unknown = [
         key for key in returned if isinstance(key, str) and key not in ("estimate", "reference", *_OPTIONAL_KEYS)
     ]
+    if "lengths" not in returned and {"estimate_lengths", "reference_lengths"} <= set(unknown):
+        warn(f"ScoreCallback ignores two keys of {step}. Return 'lengths': (estimate_lengths, reference_lengths).")
+        unknown = [key for key in unknown if not key.endswith("_lengths")]
     for optional, other_names in _OPTIONAL_KEYS.items():
         if optional in returned or (optional == "text" and not needs_text):
             continue

@@ -89,7 +89,7 @@ class Loss(nn.Module):
         return {name: term.scores.reduce(self.reduction) for name, term in terms.items()}
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        """The loss of each item before the reduction. The wrappers and `pit` call this.
+        """The loss of each item before the reduction. The wrappers and `pit` work from this.
 
         Args:
             estimate: The model's output, as `(..., time)`.
@@ -103,7 +103,7 @@ class Loss(nn.Module):
         return EachLoss(self.each, type(self).__name__, nan_means=self.nan_means).scores(estimate, reference, lengths)
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        """Like `scores`, for each term of a sum. The wrappers call this.
+        """Like `scores`, for each term of a sum.
 
         Args:
             estimate: The model's output, as `(..., time)`.
@@ -130,8 +130,7 @@ class Loss(nn.Module):
             A dict from each term's name to its weighted `Scores`. They are `(...)`, or lack the channels' axis if the
             term gives one value for a clip.
         """
-        terms = self._terms(estimate, reference, lengths, Use("none", by_clip=True))
-        return {name: term.scores for name, term in terms.items()}
+        return self.parts(estimate, reference, lengths)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         """The loss in the form by which `pit`, `PITLoss` and `MixITLoss` search for the best match.
@@ -151,7 +150,8 @@ class Loss(nn.Module):
     def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         """`parts`, for a caller that says how it will use them. The signals have the layout that the user gave."""
         terms = {}
-        for name, scores in self.parts(estimate, reference, lengths).items():
+        parts = self.whole_parts if use.by_clip else self.parts
+        for name, scores in parts(estimate, reference, lengths).items():
             pools_the_last_axis = scores.value.ndim < estimate.ndim - 1
             terms[name] = Term(scores, pooled_axis=-1 if pools_the_last_axis else None)
         return terms

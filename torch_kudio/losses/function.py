@@ -9,9 +9,11 @@ from ..catalog.selection import built_in_entries
 from ..catalog.signatures import has_formula, is_function, name_of
 from ..convention import Lengths, Signal
 from ..custom import BatchLoss, CustomLoss
-from ..errors import InputError
+from ..custom.trial import Habits
+from ..errors import InputError, warn
 from ..functional.permutation import criterion_of
 from ..functional.search import Criterion
+from ..kernels.internals import at_trace_time
 from ..scores import Reduction, Scores
 from .base import Loss
 from .terms import Term, Use
@@ -48,22 +50,50 @@ class FunctionLoss(Loss):
     def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         if self._on_batch is None or self._with_channels is None or use.reduction is None:
             return super()._terms(estimate, reference, lengths, use)
+        axes = getattr(estimate, "ndim", 0)
+        if not use.by_clip and axes >= 3:
+            self._warn_of_two_meanings(self._on_batch.habits(estimate), use)
         if use.reduction == "mean":
             scores = self._on_batch.mean(estimate, reference, lengths)
             if scores is not None:
                 return {self._name: Term(scores)}
+        if use.by_clip and axes >= 3:
+            return {
+                self._name: self._in_bare_sum(self._on_batch, self._with_channels, estimate, reference, lengths, use)
+            }
+        if self._on_batch.needs_whole_clips(estimate):
+            return {self._name: Term(self._on_batch.by_clip(estimate, reference, lengths))}
+        return {self._name: Term(self.scores(estimate, reference, lengths))}
 
-        axes = getattr(estimate, "ndim", 0)
-        pools_channels = use.by_clip and axes >= 3
-        channels_are_the_clip = pools_channels and axes == 3
-        if not channels_are_the_clip and self._on_batch.needs_whole_clips(estimate):
-            value, skipped = self._on_batch.by_clip(estimate, reference, lengths)
-            if pools_channels:
-                return {self._name: Term(Scores(value[..., 0], skipped[..., 0]), pooled_axis=-1)}
-            return {self._name: Term(Scores(value, skipped))}
-        if pools_channels:
-            return {self._name: Term(self._with_channels.scores(estimate, reference, lengths), pooled_axis=-1)}
-        return super()._terms(estimate, reference, lengths, use)
+    def _in_bare_sum(
+        self, on_batch: BatchLoss, with_channels: CustomLoss, e: Signal, r: Signal, lengths: Lengths, use: Use
+    ) -> Term:
+        """In a `SumLoss` that no other wrapper holds, the channels of a clip have one value."""
+        if use.reduction == "mean":
+            habits = on_batch.habits(e)
+            if habits.takes_clips and habits.is_mean_of_items:  # Then no channel's NaN or padding reaches another's.
+                return Term(self.scores(e, r, lengths))
+        if e.ndim > 3 and on_batch.needs_whole_clips(e):
+            value, skipped = on_batch.by_clip(e, r, lengths)
+            return Term(Scores(value[..., 0], skipped[..., 0]), pooled_axis=-1)
+        return Term(with_channels.scores(e, r, lengths), pooled_axis=-1)
+
+    def _warn_of_two_meanings(self, habits: Habits, use: Use) -> None:
+        """The function takes both single waveforms and whole clips, and means something else on each."""
+        if use.is_trial or not (habits.takes_clips and habits.takes_items) or habits.splits_into_items():
+            return
+        if habits.gives_each_item:
+            reading = "It gets them one by one. To get the whole batch with its axes, make it return one number."
+        elif habits.counts_axes_from_front:
+            reading = (
+                "It gets them together, so its axis 1 is not time. Count its axes from the end: time is -1, and the "
+                "sources or channels are -2."
+            )
+        elif use.reduction != "mean":
+            reading = "Each item has the value of its whole clip. For its own value, return one for each item."
+        else:
+            return
+        _warn(f"{self._name} gives other values for a clip's waveforms one by one than for all together. {reading}")
 
     def _needs_whole_clips(self, estimate: Signal) -> bool:
         return self._on_batch is not None and self._on_batch.needs_whole_clips(estimate)
@@ -73,6 +103,11 @@ class FunctionLoss(Loss):
         super().__setstate__(attributes)
         if "_on_batch" not in attributes:
             self._on_batch = None if self._with_channels is None else BatchLoss(self._with_channels.function)
+
+
+@at_trace_time
+def _warn(message: str) -> None:
+    warn(message)
 
 
 def as_loss(loss: Callable[..., Tensor], wrapper: str) -> Loss:

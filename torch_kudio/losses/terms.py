@@ -17,6 +17,7 @@ class Use(NamedTuple):
     reduction: Reduction | None = None
     source_axis: int | None = None  # Counted from the end, once a wrapper has checked it.
     by_clip: bool = False  # Whether a plain function gives one value for the channels of a clip, as in a bare sum.
+    is_trial: bool = False  # Whether the values only serve to compare the ways of matching whole clips.
 
 
 class Term(NamedTuple):

@@ -201,9 +201,12 @@ class SASDRLoss(Loss):
         return pooled_ratio_of(as_batch(estimate, reference, lengths), self._spec(None), self.source_axis)
 
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
-        return Criterion(self._of_mixtures, maximize=False, pooled=True, source_axis=self.source_axis)
+        measure = self.scores if self.source_axis is None else self._of_mixtures
+        return Criterion(measure, maximize=False, pooled=True, source_axis=self.source_axis)
 
     def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        if type(self).scores is not SASDRLoss.scores:  # A user's subclass has changed them.
+            return super()._terms(estimate, reference, lengths, use)
         batch = as_batch(estimate, reference, lengths)
         axis = use.source_axis or as_source_axis(self.source_axis, len(batch.shape) + 1)
         return {type(self).__name__: Term(pooled_ratio_of(batch, self._spec(None), axis), pooled_axis=axis + 1)}

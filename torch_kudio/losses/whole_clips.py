@@ -17,10 +17,13 @@ from .terms import Use
 MOST_WAYS = 256
 
 
-def can_try_all(loss: Loss, reference: Tensor, axis: int, ways: int) -> bool:
-    """Whether the loss needs this search, and there are few enough ways for it. `axis` is that of the sources."""
-    if not loss._needs_whole_clips(_with_one_batch_axis(reference, -axis)):
-        return False
+def needs_whole_clips(loss: Loss, reference: Tensor, axis: int) -> bool:
+    """Whether a loss needs this search. `axis` is that of the sources."""
+    return loss._needs_whole_clips(_with_one_batch_axis(reference, -axis))
+
+
+def can_try_all(ways: int) -> bool:
+    """Whether there are few enough ways. If not, it warns."""
     if ways > MOST_WAYS:
         _warn_of_pairs()
     return ways <= MOST_WAYS
@@ -41,7 +44,7 @@ def cheapest(
         lengths = _with_one_batch_axis(lengths, -axis - 1)
     by_way = []
     for estimate in estimates:
-        terms = loss._terms(_with_one_batch_axis(estimate, -axis), reference, lengths, Use("none", axis))
+        terms = loss._terms(_with_one_batch_axis(estimate, -axis), reference, lengths, Use("none", axis, is_trial=True))
         of_terms = [term.with_all_axes().reduce("none").flatten(1).mean(1) for term in terms.values()]
         by_way.append(torch.stack(of_terms).sum(0))
     costs = torch.stack(by_way, -1)

@@ -9,22 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from ..convention import Lengths, PairLengths, Signal, as_sample_rate, moved
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..functional.delay import align
 from ..functional.remixing import Outputs, as_outputs, best_assignment
 from ..functional.search import Criterion, Mixtures, arranged, best_order, best_scores, least_loss
 from ..kernels.interface import Match
 from ..scores import Reduction, Scores
+from ..sources import as_source_axis
 from .base import Loss
 from .function import FunctionLoss, as_loss
 from .terms import Term, Use, added, reduced
-from .whole_clips import can_try_all, cheapest
+from .whole_clips import can_try_all, cheapest, needs_whole_clips
 
 _Function = FunctionLoss  # Its name in checkpoints of release 0.2.
 
 
 class _OfTerms(Loss):
-    """A loss that defines `_terms`. Each term is reduced over its own items."""
+    """A loss that defines `_own_terms`. Each term is reduced over its own items."""
 
     def forward(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Tensor:
         terms = self._terms(estimate, reference, lengths, Use(self.reduction, by_clip=True))
@@ -34,7 +35,20 @@ class _OfTerms(Loss):
         return added(self._terms(estimate, reference, lengths, Use()).values())
 
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
-        return {name: term.scores for name, term in self._terms(estimate, reference, lengths, Use()).items()}
+        return {name: term.scores for name, term in self._own_terms(estimate, reference, lengths, Use()).items()}
+
+    def _of_mixtures(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
+        """`scores` for the search, which has moved the sources to the second-last axis."""
+        return added(self._terms(estimate, reference, lengths, Use(source_axis=-2)).values())
+
+    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        kind = type(self)
+        if kind.parts is not _OfTerms.parts or kind.whole_parts not in (Loss.whole_parts, SumLoss.whole_parts):
+            return super()._terms(estimate, reference, lengths, use)  # A user's subclass has changed the terms.
+        return self._own_terms(estimate, reference, lengths, use)
+
+    def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+        raise NotImplementedError
 
 
 class Wrapper(_OfTerms):
@@ -100,6 +114,10 @@ class SumLoss(_OfTerms):
         self._inner = inner
         self.losses = nn.ModuleList(loss for loss in losses if isinstance(loss, nn.Module))
 
+    def whole_parts(self, estimate: Signal, reference: Signal, lengths: Lengths) -> dict[str, Scores]:
+        terms = self._own_terms(estimate, reference, lengths, Use("none", by_clip=True))
+        return {name: term.scores for name, term in terms.items()}
+
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         criteria = [loss.criterion() for loss in self._inner]
         pooled = any(criterion.pooled for criterion in criteria)
@@ -108,11 +126,7 @@ class SumLoss(_OfTerms):
             raise InputError("Sources cannot be matched by a sum whose terms pool channels or differ in source_axis.")
         return Criterion(self._of_mixtures, maximize=False, pooled=pooled, source_axis=axes[0] if axes else None)
 
-    def _of_mixtures(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
-        """`scores` for the search, which has moved the sources to the second-last axis."""
-        return added(self._terms(estimate, reference, lengths, Use(source_axis=-2)).values())
-
-    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+    def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         """The terms of all losses in one dict, each times its loss's weight. A name that is taken gets a number."""
         terms: dict[str, Term] = {}
         for index, loss in enumerate(self._inner):
@@ -170,7 +184,7 @@ class PITLoss(Wrapper):
             return scores.value
         return least_loss(criterion.ratio, mixtures)
 
-    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+    def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         criterion = self.inner.criterion()
         mixtures = arranged(estimate, reference, lengths, self.source_axis, criterion.source_axis)
         match = self._best_match(criterion, mixtures)
@@ -179,11 +193,13 @@ class PITLoss(Wrapper):
 
     def _best_match(self, criterion: Criterion, mixtures: Mixtures) -> Match:
         e, r, lengths = mixtures.in_callers_layout(*mixtures.unflattened())
-        count = math.perm(mixtures.estimates, mixtures.references)
-        if not can_try_all(self.inner, r, mixtures.axis, count):
+        if not needs_whole_clips(self.inner, r, mixtures.axis):
             return best_order(criterion, mixtures)
-        orders = list(itertools.permutations(range(mixtures.estimates), mixtures.references))
         sources = e.unbind(mixtures.axis)
+        estimates, references = len(sources), len(r.unbind(mixtures.axis))  # Under torch.compile these are no symbols.
+        if not can_try_all(math.perm(estimates, references)):
+            return best_order(criterion, mixtures)
+        orders = list(itertools.permutations(range(estimates), references))
         candidates = (torch.stack([sources[index] for index in order], mixtures.axis) for order in orders)
         best, failed = cheapest(self.inner, orders, candidates, r, lengths, mixtures.axis)
         channels = mixtures.channels
@@ -239,7 +255,7 @@ class MixITLoss(Wrapper):
         """
         return self._best_assignment(self._checked(estimate, reference, lengths))
 
-    def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
+    def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         outputs = self._checked(estimate, reference, lengths)
         remix = outputs.remixed(self._best_assignment(outputs))
         return self.inner._terms(remix.estimate, remix.reference, remix.lengths, Use(use.reduction, outputs.axis))
@@ -248,9 +264,11 @@ class MixITLoss(Wrapper):
         return as_outputs(estimate, reference, lengths, self.source_axis, self.inner.criterion().source_axis)
 
     def _best_assignment(self, outputs: Outputs) -> Tensor:
-        output_count, mixture_count = outputs.e.shape[-2], outputs.r.shape[-2]
         r = outputs.r.movedim(-2, outputs.axis)
-        if not can_try_all(self.inner, r, outputs.axis, mixture_count**output_count):
+        if not needs_whole_clips(self.inner, r, outputs.axis):
+            return best_assignment(self.inner.criterion(), outputs)
+        output_count, mixture_count = len(outputs.e.unbind(-2)), len(outputs.r.unbind(-2))
+        if not can_try_all(mixture_count**output_count):
             return best_assignment(self.inner.criterion(), outputs)
         ways = list(itertools.product(range(mixture_count), repeat=output_count))
         lengths = None if outputs.lengths is None else outputs.lengths.movedim(-1, outputs.axis + 1)
@@ -272,6 +290,7 @@ class AlignedLoss(Wrapper):
             searches all.
         fractional: Also remove the part of the delay that is less than a sample, by interpolation.
         min_correlation: An item whose absolute correlation is below this is scored without a shift.
+        source_axis: -3 if the sources have channels, which then share one delay. By default each item has its own.
         reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
 
     Example:
@@ -284,6 +303,8 @@ class AlignedLoss(Wrapper):
         tensor(-20.)
     """
 
+    source_axis: int | None = None  # A pickle of an earlier release lacks the attribute.
+
     def __init__(
         self,
         loss: Callable[..., Tensor],
@@ -292,6 +313,7 @@ class AlignedLoss(Wrapper):
         max_seconds: float | None = None,
         fractional: bool = False,
         min_correlation: float = 0.5,
+        source_axis: int | None = None,
         reduction: Reduction | None = None,
     ) -> None:
         super().__init__(loss, reduction)
@@ -299,8 +321,16 @@ class AlignedLoss(Wrapper):
         self.max_seconds = max_seconds
         self.fractional = fractional
         self.min_correlation = min_correlation
+        self.source_axis = source_axis
+        if isinstance(loss, (PITLoss, MixITLoss)):
+            name = type(loss).__name__
+            warn(
+                f"AlignedLoss({name}(...)) aligns each output with the reference in its own place, before they are "
+                f"matched. Write {name}(AlignedLoss(...)), which finds the delay of each pair."
+            )
 
-    def _terms(self, estimate: Signal, reference: Signal, lengths: PairLengths, use: Use) -> dict[str, Term]:
+    def _own_terms(self, estimate: Signal, reference: Signal, lengths: PairLengths, use: Use) -> dict[str, Term]:
+        source_axis = use.source_axis or self.source_axis
         aligned = align(
             estimate,
             reference,
@@ -310,8 +340,11 @@ class AlignedLoss(Wrapper):
             min_correlation=self.min_correlation,
             on_mismatch="keep",
             lengths=lengths,
+            source_axis=source_axis,
         )
-        return self.inner._terms(*aligned, Use(use.reduction, use.source_axis))
+        if source_axis is not None:
+            source_axis = as_source_axis(source_axis, aligned[0].ndim)
+        return self.inner._terms(*aligned, Use(use.reduction, source_axis, is_trial=use.is_trial))
 
     def _needs_whole_clips(self, estimate: Signal) -> bool:
         return self.inner._needs_whole_clips(estimate)
@@ -319,7 +352,7 @@ class AlignedLoss(Wrapper):
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         if self.inner.criterion().pooled:
             raise InputError("Sources cannot be both aligned and matched under a pooled loss; wrap SNRLoss instead.")
-        return super().criterion()
+        return Criterion(self._of_mixtures, maximize=False, source_axis=self.source_axis)
 
 
 def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> list[float]:

@@ -56,7 +56,7 @@ class Accumulator(Metric):
     ranks must call them.
 
     Build one of its subclasses. Each takes its function's `options`, those of `torchmetrics.Metric` as `kwargs`, and
-    the three below. Only `Score` passes this class a `measure` or several `measures`, with their digest as `code`.
+    the three below. Only `Score` passes this class its `measure`, or several, with their digest as `code`.
 
     Args:
         improvement: Subtract the score of the `mixture` that is given to `update`.
@@ -94,12 +94,12 @@ class Accumulator(Metric):
         kwargs: MetricOptions,
         code: str = "",
         *,
-        measure: Measure | None = None,
-        measures: Sequence[Measure] = (),
+        measure: Measure | Sequence[Measure] | None = None,
     ) -> None:
         super().__init__(**{name: value for name, value in kwargs.items() if name != "source_axis"})
         self._options = options
-        self._measures = tuple(measures) or (measure or self._measure_from_catalog(),)
+        measure = measure or self._measure_from_catalog()
+        self._measures = (measure,) if isinstance(measure, Measure) else tuple(measure)
         self._improvement = bool(improvement)
         self._permute = bool(permute)
         self._source_axis = kwargs.get("source_axis")
@@ -439,10 +439,11 @@ def _as_lengths(lengths: PairLengths, reference: Clips | None) -> PairLengths:
         return lengths
     shape = tuple(reference.shape[:-1])  # type: ignore[union-attr]
     entry_shape = tuple(np.shape(lengths[0])) if lengths else ()
-    holds_each_clip = len(entry_shape) > 0 and (len(lengths), *entry_shape) == shape[: len(entry_shape) + 1]
-    if not holds_each_clip:
+    fits_as_clips = len(entry_shape) > 0 and (len(lengths), *entry_shape) == shape[: len(entry_shape) + 1]
+    fits_as_pair = len(lengths) == 2 and entry_shape == shape[: len(entry_shape)]
+    if not fits_as_clips:
         return lengths
-    if len(lengths) != 2 or entry_shape != shape[: len(entry_shape)]:
+    if not fits_as_pair:
         return [entry.tolist() if hasattr(entry, "tolist") else entry for entry in lengths]  # type: ignore[return-value]
     warn(
         "lengths is a tuple of two, and is read as (estimate_lengths, reference_lengths). For the lengths of each "

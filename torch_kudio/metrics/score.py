@@ -90,7 +90,7 @@ class Score(Accumulator):
         names = ",".join(measure.name for measure in measures)
         options = as_stored({"metric": names, "sample_rate": sample_rate, **settings, **models, "stems": stems})
         code = "".join(fingerprint(measure) for measure in measures)
-        super().__init__(options, improvement, permute, kwargs, code, measures=measures)
+        super().__init__(options, improvement, permute, kwargs, code, measure=measures)
         self._stems = stems
         self._workers = workers
         self._gives_dict = len(listed) > 1 or isinstance(metric, (list, tuple))

@@ -1,8 +1,11 @@
 """An accumulator's entries in a `state_dict`: plain tensors that depend on nothing inside torchmetrics."""
 
+import hashlib
 import json
+import re
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,7 +60,10 @@ def read(entries: dict[str, Any], settings: dict[str, Any], defaults: dict[str, 
     for name in stored_settings | settings:
         value = stored_settings.get(name, defaults.get(name))
         own_value = settings.get(name, defaults.get(name))
-        if own_value != value:
+        lacks_the_digest = (
+            isinstance(own_value, str) and re.sub(" [0-9a-f]{16}$", "", own_value) == value
+        )  # Release 0.2
+        if own_value != value and not lacks_the_digest:
             raise InputError(
                 f"{subject} holds scores made with {name}={value!r}, but this metric has "
                 f"{name}={own_value!r}. Build the metric as it was, or delete the entries "
@@ -67,8 +73,14 @@ def read(entries: dict[str, Any], settings: dict[str, Any], defaults: dict[str, 
 
 
 def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings as they come back from JSON, in which a function stands by its name."""
-    return dict(json.loads(json.dumps(settings, default=name_of, skipkeys=True)))
+    """Settings as they come back from JSON, in which a function stands by its name and a tensor by a digest."""
+    return dict(json.loads(json.dumps(settings, default=_stand_in, skipkeys=True)))
+
+
+def _stand_in(value: Any) -> str:
+    if isinstance(value, (Tensor, np.ndarray, np.generic)):
+        return f"{name_of(value)} {hashlib.blake2b(repr(value.tolist()).encode(), digest_size=8).hexdigest()}"
+    return name_of(value)
 
 
 def json_to_tensor(content: Any) -> Tensor:

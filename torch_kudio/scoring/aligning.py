@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from ..convention import Batch, WholePair
 from ..errors import InputError
-from ..functional.alignment import shift, with_nan_where_failed
+from ..functional.alignment import of_best_channels, shift, with_nan_where_failed
 from ..functional.delay import MIN_CORRELATION, search
 
 _MOST_LOST = 0.05  # The share of a reference that a shift may leave unscored without a remark.
@@ -37,17 +37,10 @@ def find_delays(pair: WholePair, source_axis: int, sample_rate: int | None, max_
     A delay is clear if the signals correlate well at it, and overlap in at least half of the reference.
     """
     alignment = search(pair, required_rate(sample_rate), max_delay)
-    channels = _rows_after(pair.shape, source_axis)
-    best_channel = alignment.strength.reshape(-1, channels).nan_to_num(-1).argmax(-1, keepdim=True)
-
-    def of_best_channel(values: Tensor) -> Tensor:
-        return values.reshape(-1, channels).gather(1, best_channel).expand(-1, channels).reshape(pair.shape)
-
-    correlation = of_best_channel(alignment.correlation)
+    best = of_best_channels(alignment, source_axis)
     reference_lengths = pair.own_lengths()[1].reshape(pair.shape)
-    clear = (correlation.abs() >= MIN_CORRELATION) & (2 * of_best_channel(alignment.overlap) >= reference_lengths)
-    delay = torch.where(clear, of_best_channel(alignment.delay), 0)
-    return Delays(delay, correlation, clear, of_each_channel=alignment.correlation)
+    clear = (best.strength >= MIN_CORRELATION) & (2 * best.overlap >= reference_lengths)
+    return Delays(torch.where(clear, best.delay, 0), best.correlation, clear, of_each_channel=alignment.correlation)
 
 
 def shifted_and_cut(pair: WholePair, delays: Delays) -> Batch:
@@ -57,9 +50,13 @@ def shifted_and_cut(pair: WholePair, delays: Delays) -> Batch:
     return Batch(estimate, reference, lengths, pair.shape)
 
 
-def shifted_against_whole(pair: WholePair, delays: Delays) -> WholePair:
-    """Each late estimate moved forward, beside all of its reference. An early estimate stays: it lacks the start."""
-    estimate, _, lengths = shift(pair, delays.delay.flatten().clamp(min=0))
+def shifted_against_whole(pair: WholePair, delays: Delays, *, keep_tail: bool) -> WholePair:
+    """Each late estimate moved forward, beside all of its reference. An early estimate stays: it lacks the start.
+
+    Without `keep_tail`, the estimate ends where its reference does.
+    """
+    alone = WholePair(pair.estimate, pair.estimate, pair.estimate_lengths, pair.estimate_lengths, pair.shape)
+    estimate, _, lengths = shift(alone if keep_tail else pair, delays.delay.flatten().clamp(min=0))
     estimate = with_nan_where_failed(estimate, delays.of_each_channel)
     return WholePair(estimate, pair.reference, lengths, pair.reference_lengths, pair.shape)
 

@@ -12,7 +12,7 @@ import inspect
 import io
 import os
 import pickle
-import sys
+import threading
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -20,7 +20,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..catalog.signatures import is_users, names_in
 from ..measures import Measure
+
+_WITHOUT_CONTENT = (type(threading.Lock()), type(threading.RLock()), io.TextIOWrapper)
 
 
 def fingerprint(measure: Measure) -> str:
@@ -47,6 +50,8 @@ class _ContentPickler(pickle.Pickler):
             return _content_of_tensor(value)
         if isinstance(value, (set, frozenset)):
             return sorted(map(repr, value))
+        if isinstance(value, _WITHOUT_CONTENT):
+            return type(value).__name__
         if isinstance(value, CodeType):
             return value.co_code, value.co_consts, value.co_names
         if not isinstance(value, (FunctionType, ModuleType, type)):
@@ -87,7 +92,7 @@ def _content_of_tensor(tensor: Tensor) -> tuple[Any, ...]:
 
 def _values_used_by(function: FunctionType) -> list[Any]:
     """The globals that a function names, the modules that it imports, and what it names in the user's modules."""
-    names = _names_in(function.__code__)
+    names = names_in(function.__code__)
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     used += _users_modules_imported_in(function.__code__, function.__globals__.get("__package__"))
 
@@ -100,7 +105,7 @@ def _values_used_by(function: FunctionType) -> list[Any]:
 
 
 def _content_or_type(value: Any) -> Any:
-    """An object that cannot be pickled and holds no data of its own, such as a lock or a file, stands by its type."""
+    """A global that cannot be pickled and is neither data nor code, such as a connection, stands by its type."""
     if isinstance(value, (ModuleType, Tensor, dict, list, tuple, set)) or callable(value):
         return value
     try:
@@ -126,7 +131,7 @@ def _users_modules_imported_in(code: CodeType, package: str | None) -> list[Modu
         with contextlib.suppress(Exception):  # It may be no module, or one that the function can do without.
             name = importlib.util.resolve_name(name, package)
             top = importlib.util.find_spec(name.partition(".")[0])
-            if top is not None and _is_users_package(top.name, top.origin or str(top.submodule_search_locations)):
+            if top is not None and is_users(top.name, top.origin or str(top.submodule_search_locations)):
                 modules.append(importlib.import_module(name))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -145,25 +150,11 @@ def _users_modules_imported_by(module: ModuleType) -> list[ModuleType]:
 
 
 def _is_users(module: ModuleType | None) -> bool:
-    """Whether a module belongs neither to this package, nor to Python, nor to an installed package."""
-    return _is_users_package(getattr(module, "__name__", "").partition(".")[0], _file_of(module))
-
-
-def _is_users_package(package: str, file: str) -> bool:
-    return package != "torch_kudio" and package not in sys.stdlib_module_names and "-packages" not in file
+    return is_users(getattr(module, "__name__", ""), _file_of(module))
 
 
 def _file_of(module: ModuleType | None) -> str:
     return getattr(module, "__file__", None) or ""
-
-
-def _names_in(code: CodeType) -> list[str]:
-    """The global names and attributes that some code uses, with those of the functions inside it."""
-    names = list(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names += _names_in(constant)
-    return names
 
 
 @functools.cache

@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from ..callbacks.context import Context, PesqMemory
+from ..catalog.roles import roles_of
 from ..catalog.signatures import has_formula
 from ..convention import TimeIsLast
 from ..custom import CustomMetric
 from ..custom.modules import in_eval_mode
-from ..errors import DependencyError, InputError, renumbering
+from ..errors import DependencyError, InputError, renumbering, warn
 from ..formulas import FormulaResult, Pending, Returned, Sharing, as_result
 from ..kernels.threads import beside_pool
 from ..measures import Measure
@@ -69,6 +70,7 @@ class Job:
         # A user's function may change its tensors between two calls of ours, so no work is shared inside it.
         shared_work = self._shared_work if measure.built_in else None
         formula, parameters = _formula_of(measure)
+        self._warn_of_other_rate(measure)
         mode = contextlib.nullcontext() if measure.built_in else in_eval_mode(measure)
         try:
             with TimeIsLast(), Sharing(shared_work), renumbering(self.clips), mode:
@@ -108,6 +110,18 @@ class Job:
                     raise InputError(f"Two metrics fill the column {name!r}. Give {measure.name} another name.")
                 columns[name] = column
         return columns
+
+    def _warn_of_other_rate(self, measure: Measure) -> None:
+        """A metric such as `STOILoss(16000)` holds a sample rate, and cannot be told that of the signals."""
+        own_rate = getattr(measure.source, "sample_rate", None)
+        rate = measure.resample_to or self._signals.sample_rate
+        if not isinstance(own_rate, int) or rate in (None, own_rate):
+            return
+        if "sample_rate" not in roles_of(measure.function, measure.options).parameters:
+            warn(
+                f"{measure.name} is made for {own_rate} Hz, and the signals are at {rate} Hz. "
+                f"To convert them, use tk.measure(metric, resample_to={own_rate})."
+            )
 
     def _arguments(self, measure: Measure, parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
         """The signals, and the sample rate, `workers` and `context` if the formula takes them."""

@@ -21,6 +21,7 @@ from ..convention import (
     check_unequal_times,
     is_length_pair,
     moved,
+    warn_of_shared_lengths,
 )
 from ..errors import InputError, ItemWarning, warn
 from ..measures import Measure
@@ -74,7 +75,7 @@ def prepare(
     elif stems:
         axis = _axis_of_stems(source_axis, e)
     else:
-        axis = as_source_axis(source_axis, e.ndim) if has_sources or source_axis is not None else -2
+        axis = as_source_axis(source_axis, e.ndim) if has_sources or align or source_axis is not None else -2
 
     # A caller who gives each signal its own lengths knows that they differ, and gets no remark on it.
     given_as_pair = is_length_pair(lengths, tuple(map(max, e.shape[:-1], r.shape[:-1])))
@@ -92,6 +93,10 @@ def prepare(
     some_metric_cuts = has_reference and not all(measure.whole for measure in measures)
     if some_metric_cuts and not caller_gave_both:
         _check_durations(e, r, list_lengths, align)
+
+    some_metric_keeps_tails = any(m.whole and m.against == "reference" and m.extra != "pesq" for m in measures)
+    if some_metric_keeps_tails and not is_mixture:
+        warn_of_shared_lengths(e, r, lengths)
 
     permutation = None
     if permute and not is_mixture:

@@ -65,14 +65,15 @@ class Signals:
             view             cut to one length   delay taken out   for
             overlapping      yes                 yes               most metrics
             in_step          yes                 yes               metrics of several sources, such as SIR
-            shifted_uncut    no                  yes               PESQ, and any other that is `whole`
+            shifted_uncut    no                  yes               PESQ, whose estimate ends where its reference does
+            shifted_whole    no                  yes               any other metric that is `whole`
             as_given         no                  no                WER and CER
             estimate_alone   no                  no                metrics without a reference
         """
         if not measure.whole:
             view = self.in_step if measure.axes else self.overlapping
         elif measure.against == "reference":
-            view = self.shifted_uncut
+            view = self.shifted_uncut if measure.extra == "pesq" else self.shifted_whole
         elif measure.against == "text" and measure.built_in:
             view = self.as_given
         else:
@@ -109,7 +110,14 @@ class Signals:
         """The estimate without its delay, and all of the reference. So what the estimate lacks counts against it."""
         if self.delays is None:
             return self.as_given
-        return _view_of_pair(aligning.shifted_against_whole(self.pair, self.delays))
+        return _view_of_pair(aligning.shifted_against_whole(self.pair, self.delays, keep_tail=False))
+
+    @cached_property
+    def shifted_whole(self) -> View:
+        """Like `shifted_uncut`, and what the estimate has beyond the reference's end counts too."""
+        if self.delays is None:
+            return self.as_given
+        return _view_of_pair(aligning.shifted_against_whole(self.pair, self.delays, keep_tail=True))
 
     @cached_property
     def as_given(self) -> View:

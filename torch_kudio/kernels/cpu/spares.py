@@ -21,13 +21,14 @@ _blocks: deque[torch.UntypedStorage] = deque()
 
 def lend(size: int) -> torch.UntypedStorage:
     """At least so many bytes, in a block that is at most twice as large."""
+    unshared = object()  # A block that only this function holds has as many references, in any release of Python.
     with suppress(IndexError):  # Another thread has taken the last.
         for _ in range(len(_blocks)):
             block = _blocks.pop()
             if block.is_shared() or not block.resizable():  # Another process, or NumPy, has been given it.
                 continue
-            # A user may hold the storage without a tensor. Our own references are `block` and the call's argument.
-            if size <= block.nbytes() <= 2 * size and is_unused(block) and sys.getrefcount(block) <= 2:
+            is_held = sys.getrefcount(block) > sys.getrefcount(unshared)  # A user may hold it without a tensor.
+            if size <= block.nbytes() <= 2 * size and is_unused(block) and not is_held:
                 _blocks.append(block)
                 return block
             _blocks.appendleft(block)

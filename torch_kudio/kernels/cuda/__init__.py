@@ -1,4 +1,4 @@
-"""Triton kernels. All index in 64 bits, and none lets the order of its threads change a result."""
+"""Triton kernels. All take rows of over 2³¹ samples, and none lets the order of its threads change a result."""
 
 MODULES = (
     "assignment",
