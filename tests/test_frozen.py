@@ -1,4 +1,7 @@
-"""What users stored with release 0.2 opens whole. Commit 7e9a61f wrote the samples: never write them again."""
+"""What users have stored opens whole. Never write the samples again.
+
+Commit 7e9a61f wrote those of release 0.2. `score_of_several.pt` was written by the commit that added it.
+"""
 
 import pickle
 from pathlib import Path
@@ -86,6 +89,21 @@ def test_a_state_is_written_as_it_was(name):
         assert written[key].tolist() == stored[key].tolist()
     assert_close(written["rows"][:, 1:], stored["rows"][:, 1:])
     assert_close(written["rows"][:, 0].view(torch.float64), stored["rows"][:, 0].view(torch.float64))
+
+
+@pytest.mark.parametrize("stored_as", ["state_dict", "pickle"])
+def test_an_accumulator_of_several_metrics_goes_on(stored_as):
+    stored = torch.load(FROZEN / "score_of_several.pt", weights_only=False)
+    if stored_as == "pickle":
+        accumulator = stored["pickle"]
+    else:
+        accumulator = Score(["snr(zero_mean=False)", tk.measure(gap, scale=2.0), levels], RATE)
+        accumulator.load_state_dict(stored["state_dict"])
+
+    estimate, reference = batch()
+    accumulator.update(estimate[:2], reference[:2], ids=[IDS[0], "new"])
+    expected = {"snr": 100 / 4, "gap": 2.24 / 4, "levels_peak": 5.12 / 4, "levels_mean": 5.12 / 4}
+    assert floats(accumulator.compute()) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
