@@ -1,6 +1,6 @@
 """What users have stored opens whole. Never write the samples again.
 
-Commit 7e9a61f wrote those of release 0.2. `score_of_several.pt` was written by the commit that added it.
+Commit 7e9a61f wrote the samples of release 0.2, and commit 0b7e198 wrote `score_of_several.pt`.
 """
 
 import pickle
