@@ -194,9 +194,11 @@ def test_align_shifts_each_signal_by_its_own_delay_and_keeps_unrelated_ones(pair
     e, r = pair
     unrelated = 0.1 * torch.randn(32000, generator=torch.Generator().manual_seed(1))
     late = torch.stack([e[0].roll(300), unrelated])
-    scores = tk.score(late, r, RATE, "snr", mixture=e.roll(-50, -1), align=True)
+    with pytest.warns(tk.KudioWarning, match="improvements of item 1 are NaN"):
+        scores = tk.score(late, r, RATE, "snr", mixture=e.roll(-50, -1), align=True)
     assert_close(scores["snr"], torch.stack([tk.snr(e[0, :-300], r[0, :-300]), tk.snr(unrelated, r[1])]))
-    assert_close(scores["snr"] - scores["snr_i"], tk.snr(e[:, 50:], r[:, 50:]))
+    assert_close(scores["snr"][0] - scores["snr_i"][0], tk.snr(e[0, 50:], r[0, 50:]))
+    assert scores["snr_i"][1].isnan()
 
 
 def test_align_does_not_hide_a_nan_in_what_it_cuts(pair):

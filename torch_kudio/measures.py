@@ -28,6 +28,11 @@ _RATIO = re.compile(r"(?<![a-z])([cu]?sdr|snr|sir|sar|isr)(?![a-z])", re.IGNOREC
 _import_function = functools.cache(pkgutil.resolve_name)
 
 
+@functools.lru_cache(maxsize=256)  # A report asks for each file.
+def _names_a_ratio(name: str, heading: str) -> bool:
+    return heading.endswith(("(dB)", ", dB)")) and _RATIO.search(f"{name} {heading}") is not None
+
+
 @dataclass(frozen=True)
 class Output:
     """One column of results. The names of these fields are stored in `metrics.Score`'s state, so they cannot change.
@@ -85,8 +90,11 @@ class Output:
     @property
     def is_ratio(self) -> bool:
         """Whether it is a ratio in dB of a signal to an error. Saved results tell that only by its heading and name."""
-        is_in_decibels = self.heading.endswith(("(dB)", ", dB)"))
-        return bool(self.maximize) and is_in_decibels and _RATIO.search(f"{self.name} {self.label}") is not None
+        return bool(self.maximize) and _names_a_ratio(self.name, self.heading)
+
+    def is_perfect(self, scores: Any) -> Any:
+        """Which scores leave nothing to improve, so that no gain is taken over them. They are a number or an array."""
+        return scores >= (PERFECT_DB if self.is_ratio else math.inf)
 
     @property
     def scale(self) -> int:

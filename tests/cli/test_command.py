@@ -164,6 +164,7 @@ def test_what_is_written_today_holds_all_that_the_first_release_wrote(capsys):
     [
         ('{"format": "torch-kudio-report", "format_version": 3}', "format version 3"),
         ('{"format": "torch-kudio-report", "format_ver', "is not a result"),
+        ('{"format": "torch-kudio-report", "format_version": "new"}', "'new' and not a number"),
         ("reference,estimate\na,b", "is not a result"),
         ("", "is not a result"),
     ],
@@ -189,6 +190,7 @@ a,u1,ok,,2.5,0,False,
         RESULTS.replace(",16,", ",16.0,"),  # As pandas does, if one delay is missing.
         "\ufeff" + RESULTS.replace("\n", ",\r\n \r\n"),
         RESULTS * 2,
+        RESULTS.replace("u0,ok,,", "u0, OK ,NaN,").replace("False,", "False,NA"),  # As R writes empty cells.
     ],
 )
 def test_results_that_other_programs_saved_again(text):
@@ -201,14 +203,14 @@ def test_results_that_other_programs_saved_again(text):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("r.csv", "2.5", "NaN", "in line 3, snr is 'NaN' and not a finite number"),
+        ("r.csv", "2.5", "inf", "in line 3, snr is 'inf' and not a finite number"),
         ("r.csv", "2.5", "2,5", "line 3 has 9 cells under 8 headings"),
         ("r.csv", "True", "WAHR", "in line 2, inverted is 'WAHR'"),
         ("r.csv", "16", "16.5", "in line 2, delay is '16.5' and not a whole number"),
         ("r.csv", "u1", "u0", "line 2 and line 3 both score u0 of a"),
-        ("r.csv", "u1,ok", "u1,Failed", "line 3 needs a system, an id and a status"),
+        ("r.csv", "u1,ok", "u1,fine", "line 3 needs a system, an id and a status"),
         ("r.csv", ",", ":", "separated by commas"),
-        ("r.json", '"snr": 2.5', '"snr": NaN', "in row 2, snr is nan"),
+        ("r.json", '"snr": 2.5', '"snr": Infinity', "in row 2, snr is inf"),
         ("r.json", '"u1"', '"u0"', "row 1 and row 2 both score u0 of a"),
         ("r.json", '\n  "snr"\n', "", "holds no scores"),
     ],

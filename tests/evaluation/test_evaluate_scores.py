@@ -96,8 +96,8 @@ def test_references_at_several_rates_and_pesqs_label():
         write(Path(folder, "u0.wav"), signal, 8000)
     report = tk.evaluate("clean", {"good": "good"}, metrics="pesq", workers=0)
     assert rows_of(report).loc["u0", "pesq"] == pytest.approx(pesq.pesq(8000, sentence(0), signal, "nb"), abs=1e-6)
-    assert "PESQ (nb, LQO) as pesq, PESQ (wb, LQO) as pesq_wb_lqo" in report.notes[-1]
-    assert report.summary.loc["good", ["pesq_files", "pesq_wb_lqo_files"]].tolist() == [1, 3]
+    assert "PESQ (wb, LQO) as pesq, PESQ (nb, LQO) as pesq_nb_lqo" in report.notes[-1]
+    assert report.summary.loc["good", ["pesq_files", "pesq_nb_lqo_files"]].tolist() == [3, 1]
     assert "PESQ (nb, raw)" in tk.evaluate("clean", {"g": "good"}, metrics="pesq", pesq_scale="raw", workers=0).table()
     assert good("pesq", pesq_mode="wb", workers=0)["status"].tolist() == ["failed", "ok", "ok", "ok"]
 

@@ -28,8 +28,8 @@ LAYERS = [
 ]
 # The same within `evaluation`.
 EVALUATION_LAYERS = [
-    ["rows", "text", "spreadsheet", "versions"],
-    ["row_format", "filling"],
+    ["rows", "text", "spreadsheet", "versions", "metric_options"],
+    ["row_format", "filling", "scored_with"],
     ["corpus"],
     ["settings"],
     ["audio"],

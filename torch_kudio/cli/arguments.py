@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from typing import Any
 
 from .. import __version__
@@ -16,6 +17,7 @@ _EXAMPLES = r"""examples:
   torch-kudio score manifest.csv --by noise --format latex
   torch-kudio score tt/ separated/ --permute --baseline tt/mix/
   torch-kudio score musdb/test estimates/ --stems --baseline mixture
+  torch-kudio score musdb/test flat/ --stems --pattern '{id}_{source}' --stem other=other+drums+bass
   torch-kudio score --no-reference enhanced/ --baseline noisy/ --html report.html
 
 exit status: 0 done, 1 some files failed, 2 bad arguments or input, 130 interrupted"""
@@ -46,6 +48,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         arguments.systems = [*arguments.systems, *rest]
         if arguments.max_delay is not None and not arguments.align:
             top.error("--max-delay goes with --align")
+        if arguments.min_correlation is not None and not arguments.align:
+            top.error("--min-correlation goes with --align")
         if (arguments.pesq_mode, arguments.pesq_scale) == ("wb", "raw"):
             top.error("wideband PESQ has no raw scale; use --pesq-mode nb or --pesq-scale lqo")
     return arguments
@@ -62,7 +66,7 @@ def _add_score(commands: Any) -> None:
         allow_abbrev=False,
     )
     add = score.add_argument
-    add("reference", metavar="CLEAN", help="the references: a folder, a file, a Kaldi .scp list or a CSV manifest")
+    add("reference", metavar="CLEAN", help="the references: a folder, a file, a Kaldi .scp list or a manifest")
     add("systems", metavar="ENHANCED", nargs="*", help="a system's folder, file, list or column; NAME=PATH names it")
     add("--baseline", metavar="NOISY", action=_Once, help="the unprocessed files, or the system to compare with")
     _add_input_options(score.add_argument_group("input"))
@@ -79,14 +83,39 @@ def _add_input_options(group: Any) -> None:
     add = group.add_argument
     add("--strip", metavar="TEXT", action="append", default=[], help="ignore a prefix or suffix of names (repeatable)")
     add("--match", metavar="REGEX", help="pair by the part of each name that matches")
+    add(
+        "--pattern",
+        action="append",
+        default=[],
+        help="read fields from the paths that match, as in '{id}_{source}'. {id} pairs files, {source} names a stem or "
+        "speaker, any other field is a label for --by, and * is ignored (repeatable)",
+    )
+    add("--sample-rate", metavar="HZ", type=_count, action=_Once, help="convert all audio to this rate")
+    add("--channel", metavar="N", type=_count, action=_Once, help="take this channel, from 0, of files with several")
     add("--mono", action="store_true", help="mix the channels, instead of scoring them apart and averaging")
     add("--align", action="store_true", help="remove each file's delay, and report it with correlation and polarity")
     add("--max-delay", metavar="SECONDS", type=_seconds, help="the largest delay that --align looks for")
+    add("--min-correlation", metavar="R", type=float, help="the correlation from which --align trusts a delay (0.5)")
+    add(
+        "--delay",
+        metavar="[SYSTEM=]SAMPLES",
+        type=_delay,
+        action="append",
+        default=[],
+        help="remove a known delay from one system or, without a name, from all and the baseline (repeatable)",
+    )
     add("--permute", action="store_true", help="the folders hold sources in s1/, s2/, ..., in any order")
     add("--per-source", action="store_true", help="with --permute: a row for each source, not for each file")
     add("--stems", action="store_true", help="music: a folder for each track, with a file for each stem")
+    add(
+        "--stem",
+        metavar="ESTIMATES=REFERENCES",
+        action="append",
+        default=[],
+        help="with --stems: what a stem is scored against, as in other=other+guitar+piano (repeatable)",
+    )
     add("--no-reference", action="store_true", help="there is no CLEAN: every path is a system, paired by name")
-    add("--text", metavar="PATH", action=_Once, help="what is said, for wer and cer: a Kaldi file or a folder of .txt")
+    add("--text", metavar="PATH", action=_Once, help="what is said, for wer and cer: a Kaldi file, a table or a folder")
 
 
 def _add_metric_options(group: Any) -> None:
@@ -101,12 +130,13 @@ def _add_metric_options(group: Any) -> None:
     )
     add("--pesq-mode", choices=("auto", "wb", "nb"), default="auto", help="auto is wideband from 16 kHz up")
     add("--pesq-scale", choices=("lqo", "raw"), default="lqo", help="MOS-LQO (default), or raw narrowband P.862")
+    add("--silence-db", metavar="DB", type=float, help="for pes and eps: a frame below this level is silent, as in -60")
 
     add("--asr", metavar="MODEL", action=_Once, help="for wer and cer: a model of the Hugging Face hub, or a folder")
     add("--language", metavar="CODE", help="the spoken language (default: the recogniser guesses it for each clip)")
     add(
         "--normalizer",
-        choices=("basic", "english", "none"),
+        choices=("basic", "whisper_basic", "english", "none"),
         help="how wer and cer normalise the texts (default: basic)",
     )
     add("--dnsmos-weights", metavar="FOLDER", help="a folder with DNSMOS's ONNX files (default: those of speechmos)")
@@ -157,7 +187,7 @@ def _add_output_options(group: Any) -> None:
         action="append",
         default=[],
         type=lambda columns: columns.split(","),
-        help="add a table by a manifest's column or sample_rate, or by several with commas (repeatable)",
+        help="add a table by a label or sample_rate, or by several with commas (repeatable)",
     )
     add("--csv", metavar="FILE", help="write a row for each file")
     add("--json", metavar="FILE", help="write the rows, the summary, the settings and the package versions")
@@ -197,6 +227,14 @@ def _seconds(word: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{word!r} is not a number of seconds")
+
+
+def _delay(word: str) -> tuple[str | None, int]:
+    """The system, if one is named, and the samples."""
+    system, _, samples = word.rpartition("=")
+    if not re.fullmatch(r"[+-]?\d{1,15}", samples):
+        raise argparse.ArgumentTypeError(f"{samples!r} is not a whole number of samples")
+    return system or None, int(samples)
 
 
 def _count(word: str) -> int:

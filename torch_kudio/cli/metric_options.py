@@ -9,8 +9,8 @@ from importlib.util import find_spec
 
 from ..catalog.names import split_names, split_options
 from ..catalog.selection import MetricLike, as_measures, measure
-from ..catalog.signatures import parameters_of
 from ..errors import InputError
+from ..evaluation.metric_options import with_option
 from ..measures import Measure
 from . import output
 
@@ -26,14 +26,12 @@ def load_named(arguments: argparse.Namespace) -> tuple[Measure, ...] | None:
     return as_measures(metrics, pesq_mode=arguments.pesq_mode, pesq_scale=arguments.pesq_scale)
 
 
-def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_reference: bool) -> list[Measure]:
+def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_reference: bool) -> Sequence[Measure]:
     """The measures to score, with the options that --asr and its like set. This imports torch."""
     from .. import scoring
 
-    measures = list(
-        scoring.select(
-            named, None, arguments.pesq_mode, arguments.pesq_scale, stems=arguments.stems, has_reference=has_reference
-        )
+    measures = scoring.select(
+        named, None, arguments.pesq_mode, arguments.pesq_scale, stems=arguments.stems, has_reference=has_reference
     )
     options = {
         "recognizer": arguments.asr,
@@ -43,7 +41,7 @@ def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_r
     }
     for name, value in options.items():
         if value is not None:
-            measures = _with_option(measures, name, value)
+            measures = with_option(measures, name, value)
     if arguments.worst or arguments.worst_by:
         _check_ranking(measures, arguments.worst_by)
     return measures
@@ -68,18 +66,6 @@ def _imported(word: str) -> MetricLike:
     if getattr(metric, "__name__", "") == "<lambda>":
         return measure(metric, name=word.partition(":")[2])
     return metric
-
-
-def _with_option(measures: Sequence[Measure], name: str, value: str) -> list[Measure]:
-    """Set an option of each built-in metric that has it."""
-    taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
-    if not taking_it:
-        raise InputError(f"None of the metrics takes a {name}, so {value!r} would not be used. Check --metrics.")
-    for entry in taking_it:
-        if entry.options.get(name, value) != value:
-            raise InputError(f"{entry.name} is given two values of {name}: {entry.options[name]!r} and {value!r}.")
-    option: dict = {name: value}
-    return [measure(entry, **option) if entry in taking_it else entry for entry in measures]
 
 
 def _check_ranking(measures: Sequence[Measure], by: str | None) -> None:

@@ -25,6 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         _check_grouping(columns, corpus)
     _check_output_paths(arguments, corpus)
     named_metrics = metric_options.load_named(arguments)
+    delays = _delays_by_system(arguments.delay, corpus)
     journal = _journal(arguments, corpus)
 
     from ..evaluation import evaluate
@@ -40,10 +41,15 @@ def run(arguments: argparse.Namespace) -> int:
             device=arguments.device,
             align=arguments.align,
             max_delay=arguments.max_delay,
+            min_correlation=arguments.min_correlation,
+            delay=delays,
+            resample_to=arguments.sample_rate,
             mono=arguments.mono,
+            channel=arguments.channel,
             permute=arguments.permute,
             per_source=arguments.per_source,
             stems=arguments.stems,
+            silence_db=arguments.silence_db,
             pesq_mode=arguments.pesq_mode,
             pesq_scale=arguments.pesq_scale,
             workers=arguments.workers,
@@ -84,8 +90,10 @@ def _pair_files(arguments: argparse.Namespace) -> Corpus:
         baseline_alias=baseline_alias,
         match=arguments.match,
         strip=arguments.strip,
+        pattern=arguments.pattern,
         permute=arguments.permute,
         stems=arguments.stems,
+        stem=arguments.stem,
         text=arguments.text,
         manifest_path=manifest,
     )
@@ -116,6 +124,16 @@ def _name_and_path(word: str) -> tuple[str | None, str]:
     return None, word
 
 
+def _delays_by_system(given: list[tuple[str | None, int]], corpus: Corpus) -> dict[str, int]:
+    """The values of --delay. One without a name holds for every system that has none of its own."""
+    by_name: dict[str | None, int] = {}
+    for system, samples in given:
+        if by_name.setdefault(system, samples) != samples:
+            raise InputError(f"--delay gives {system or 'the systems'} two delays: {by_name[system]} and {samples}.")
+    for_all = dict.fromkeys(corpus.systems, by_name[None]) if None in by_name else {}
+    return for_all | {system: samples for system, samples in by_name.items() if system is not None}
+
+
 def _check_grouping(columns: list[str], corpus: Corpus) -> None:
     if corpus.sources:
         columns = [name for name in columns if name != "source"]
@@ -126,9 +144,8 @@ def _check_output_paths(arguments: argparse.Namespace, corpus: Corpus) -> None:
     named_inputs = [path for path in (arguments.reference, arguments.text, *corpus.systems.values()) if path]
     audio_files: list[str] = []
     for recording in corpus.recordings:
-        audio_files += recording.reference
-        for estimates in recording.estimates.values():
-            audio_files += estimates
+        for system in corpus.systems:
+            audio_files += recording.files(system)
     output.check_paths(arguments, named_inputs, audio_files)
 
 
@@ -149,5 +166,6 @@ def _journal(arguments: argparse.Namespace, corpus: Corpus) -> Journal | None:
             raise InputError(
                 f"--resume keeps rows in {folder}, which cannot be written. Add --csv or --json."
             ) from error
+        output.print_note(f"warning: {folder} cannot be written, so this run cannot be resumed if it is interrupted.")
         return None
     return Journal(path, reuse=arguments.resume)

@@ -19,12 +19,20 @@ Cells: TypeAlias = dict[str, Any]  # By column. A value that does not exist has 
 SOURCE = "source"
 LEADING_COLUMNS = ("system", "id", "status", "reason")  # With a row for each source, SOURCE follows the id.
 # The columns after the metrics, with their dtypes in pandas. All but the note are attributes of a `Row`.
-ALIGN_COLUMNS = {"delay": "Int64", "delay_ms": "float64", "correlation": "float64", "inverted": "boolean"}
+ALIGN_COLUMNS = {
+    "delay": "Int64",
+    "delay_ms": "float64",
+    "correlation": "float64",
+    "inverted": "boolean",
+    "unshifted": "boolean",
+}
 _ROW_ATTRIBUTES = {
     **ALIGN_COLUMNS,
     "permutation": "str",
+    "stem_group": "str",
     "sample_rate": "Int64",
     "seconds": "float64",
+    "segment_start": "float64",
     "estimate_path": "str",
     "reference_path": "str",
 }
@@ -33,6 +41,8 @@ DETAIL_COLUMNS = {**_ROW_ATTRIBUTES, "note": "str"}
 # If an output is not as in the catalog, two more columns describe it.
 HEADING_SUFFIX = "_label"  # Such as "PESQ (wb, LQO)".
 RULE_SUFFIX = "_summary"  # Such as "mean, lower is better, 3 decimals".
+OPTIONS_SUFFIX = "_scored_with"  # Every score has this one, such as "n_fft=512; mono".
+SUFFIXES = (HEADING_SUFFIX, RULE_SUFFIX, OPTIONS_SUFFIX)
 GROUP_PREFIX = "manifest_"  # For a user's label whose name is taken, such as `snr`.
 
 _TEXT_KEYS = ("transcript", "text", "method")  # A column of texts is named `<score>_<key>`.
@@ -55,12 +65,14 @@ def to_cells(row: Row) -> Cells:
     cells |= row.texts
     for output in row.outputs.values():
         cells |= _description(output)
+    for name, options in row.scored_with.items():
+        cells[name + OPTIONS_SUFFIX] = options
     return cells | row.labels
 
 
 def to_rows(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], groups: Sequence[str]) -> list[Row]:
     """Undo `to_cells`. `metrics` names the scores that tables show, and `groups` the user's labels."""
-    outputs = {name: stored_output(name, lines) for name in _output_columns(lines, metrics, groups)}
+    outputs = {name: stored_output(name, lines, groups) for name in _output_columns(lines, metrics, groups)}
     return [_to_row(cells, outputs, groups) for cells in lines]
 
 
@@ -74,9 +86,9 @@ def column_types(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], gro
         types[SOURCE] = "str"
     types |= {"status": "str", "reason": "str"}
     for name in outputs:
-        types[name] = {"text": "str", "count": "Int64"}.get(stored_output(name, lines).summary, "float64")
+        types[name] = {"text": "str", "count": "Int64"}.get(stored_output(name, lines, groups).summary, "float64")
     for name in outputs:
-        for column in (name + HEADING_SUFFIX, name + RULE_SUFFIX):
+        for column in (name + suffix for suffix in SUFFIXES):
             if column in present:
                 types[column] = "str"
     for name, dtype in DETAIL_COLUMNS.items():
@@ -87,36 +99,57 @@ def column_types(lines: Sequence[Mapping[str, Any]], metrics: Sequence[str], gro
 
 
 def check_names(outputs: Collection[str]) -> None:
-    """Refuse an output that is named like one of the two columns that describe another."""
+    """Refuse an output that is named like one of the columns that describe another."""
     for name in outputs:
-        for column in (name + HEADING_SUFFIX, name + RULE_SUFFIX):
+        for column in (name + suffix for suffix in SUFFIXES):
             if column in outputs:
                 raise InputError(f"Results describe {name} in a column {column!r}. Give that score another name.")
 
 
-def readable_columns(
-    columns: Collection[str], metrics: Collection[str], *, without_headings_of: Collection[str]
-) -> list[str]:
-    """The columns that are worth showing to a person: no paths, rules or methods, and no headings of some outputs."""
-    headings = {name + HEADING_SUFFIX for name in without_headings_of}
-    hidden = {name for name in columns if name in headings or name.endswith((RULE_SUFFIX, "_path", "_method"))}
-    return [name for name in columns if name in metrics or name not in hidden]
+def readable_columns(columns: Collection[str], wanted: Collection[str], *, of_one_kind: Collection[str]) -> list[str]:
+    """The columns that are worth showing to a person, which include the `wanted` ones.
+
+    Paths, rules and methods are left out, and so are the heading and the options of each output `of_one_kind`.
+    """
+    hidden = {name + suffix for name in of_one_kind for suffix in (HEADING_SUFFIX, OPTIONS_SUFFIX)}
+    hidden |= {name for name in columns if name.endswith((RULE_SUFFIX, "_path", "_method"))}
+    return [name for name in columns if name in wanted or name not in hidden]
 
 
-def label_columns(labels: Sequence[str], rows: Sequence[Row], metrics: Sequence[str]) -> dict[str, str]:
-    """The column for each of the user's labels: its own name, or that name with a prefix if the rows may need it."""
+def label_columns(values: Sequence[Mapping[str, str]], rows: Sequence[Row], metrics: Sequence[str]) -> dict[str, str]:
+    """The column for each of the user's labels: its own name, or that name with a prefix if the rows may need it.
+
+    `values` holds the labels of each file.
+    """
+    labels = list(values[0])
     if not labels:
         return {}
-    taken = {*LEADING_COLUMNS, *DETAIL_COLUMNS, *OUTPUTS, *metrics}
-    taken.add("pesq_label")  # A reader of format 1 takes this column for PESQ's heading, whatever was scored.
+    outputs = {*OUTPUTS, *metrics}
+    taken = {*LEADING_COLUMNS, *DETAIL_COLUMNS}
     for row in rows:
+        outputs.update(row.outputs)
         taken.update(to_cells(row))
-    return {name: GROUP_PREFIX + name if name in taken or name.startswith(GROUP_PREFIX) else name for name in labels}
+    taken |= outputs
+    taken |= {name + suffix for name in outputs for suffix in SUFFIXES}
+    for name in labels:  # A label such as `text_summary` must not pass for the description of the label `text`.
+        looks_like_a_rule = name.endswith(RULE_SUFFIX) and any(is_rule(of_file[name]) for of_file in values)
+        if looks_like_a_rule or name.endswith(OPTIONS_SUFFIX):
+            taken.add(name)
+    columns = {}
+    for name in labels:
+        columns[name] = GROUP_PREFIX + name if name in taken or name.startswith(GROUP_PREFIX) else name
+    return columns
 
 
-def stored_output(name: str, lines: Sequence[Mapping[str, Any]]) -> Output:
+def is_rule(text: str) -> bool:
+    """Whether a cell says how to summarise an output."""
+    return _RULE.fullmatch(text.strip()) is not None
+
+
+def stored_output(name: str, lines: Sequence[Mapping[str, Any]], groups: Collection[str]) -> Output:
     """The output behind a column, by the first line that states its rule. Its heading may differ from line to line."""
-    rule = next((cells[name + RULE_SUFFIX] for cells in lines if name + RULE_SUFFIX in cells), None)
+    column = name + RULE_SUFFIX
+    rule = None if column in groups else next((cells[column] for cells in lines if column in cells), None)
     return default_output(name) if rule is None else _with_rule(name, rule)
 
 
@@ -158,11 +191,13 @@ def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Seq
             row.notes = value.split("; ")
 
     for name, output in outputs.items():
-        if name + RULE_SUFFIX in cells:  # In joined results, a line's own rule may differ from the column's.
-            output = row.outputs[name] = _with_rule(name, cells[name + RULE_SUFFIX])
-        heading_column = name + HEADING_SUFFIX
-        if heading_column in cells and heading_column not in groups:
-            row.outputs[name] = _with_heading(output, cells[heading_column])
+        ours = {suffix: cells.get(name + suffix, "") for suffix in SUFFIXES if name + suffix not in groups}
+        if ours.get(RULE_SUFFIX):  # In joined results, a line's own rule may differ from the column's.
+            output = row.outputs[name] = _with_rule(name, ours[RULE_SUFFIX])
+        if ours.get(HEADING_SUFFIX):
+            row.outputs[name] = _with_heading(output, ours[HEADING_SUFFIX])
+        if ours.get(OPTIONS_SUFFIX):
+            row.scored_with[name] = ours[OPTIONS_SUFFIX]
     return row
 
 

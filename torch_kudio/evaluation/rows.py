@@ -25,7 +25,11 @@ class Row:
         texts: The same for texts, such as a transcript.
         outputs: What those names stand for, wherever the catalog does not say so: a user's metric, or the kind of PESQ.
             A row thus means the same in any results that it is copied to.
+        scored_with: The options behind each score, as `scored_with.py` words them. Older results have none.
         labels: Its values in the user's own columns of a manifest. `Report.groups` names those columns.
+        advice: What the user could do about a note. The run makes hints of it, and it is not saved.
+        clear_delays, weak_delays: With `align`, the delays of its sources that were trusted, and those that were found
+            but left. The run compares them with its other rows', and they are not saved.
 
     The other attributes are the details that docs/results.md lists. They are None where they do not apply.
     """
@@ -39,15 +43,22 @@ class Row:
     scores: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, Output] = field(default_factory=dict)
+    scored_with: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
+    clear_delays: list[int] = field(default_factory=list)
+    weak_delays: list[int] = field(default_factory=list)
 
     delay: int | None = None
     delay_ms: float | None = None
     correlation: float | None = None
     inverted: bool | None = None
+    unshifted: bool | None = None
     permutation: str | None = None
+    stem_group: str | None = None
     sample_rate: int | None = None
     seconds: float | None = None
+    segment_start: float | None = None
     estimate_path: str | None = None
     reference_path: str | None = None
 

@@ -56,6 +56,13 @@ def from_cell(cell: str) -> str:
     return cell.removeprefix("'")
 
 
+def as_number(text: str) -> float | None:
+    """The number in a cell, which may have a decimal comma or an exponent. None if the cell holds anything else."""
+    if re.fullmatch(rf"{_NUMBER.pattern}([eE][+-]?\d+)?", text):
+        return float(text.replace(",", "."))
+    return None
+
+
 def natural(text: str) -> tuple[object, ...]:
     """A sort key that puts -5 before 2.5 before 10, and file_9 before file_10."""
     number = _NUMBER.match(text)

@@ -60,10 +60,11 @@ def score(
         lengths: For a padded batch, each item's length in samples. If the two signals' lengths differ, give
             `(estimate_lengths, reference_lengths)`. PESQ then takes both whole, and the other metrics cut the longer.
         mixture: The unprocessed input, with the reference's lengths. It adds `<name>_i` for each metric: the
-            estimate's score minus the mixture's. It is NaN where a ratio of the mixture is over 80 dB.
+            estimate's score minus the mixture's. It is NaN where a ratio of the mixture is 80 dB or more.
         text: What is said in each clip, for `wer` and `cer`.
         align: Remove each source's delay first, and the mixture's own. A signal that is unrelated to its reference is
-            not shifted. If an estimate lacks a part of its reference, that still lowers PESQ.
+            not shifted. If only one of an estimate and its mixture is shifted, their improvements are NaN. If an
+            estimate lacks a part of its reference, that still lowers PESQ.
         permute: Put the estimated sources in the order of the references first. They are matched by SI-SDR.
         source_axis: The axis of the sources: -2, the default, for `(..., sources, time)`, and -3 for
             `(..., sources, channels, time)`.

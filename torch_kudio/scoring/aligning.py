@@ -12,16 +12,40 @@ from ..errors import InputError
 from ..functional.alignment import of_best_channels, shift, with_nan_where_failed
 from ..functional.delay import MIN_CORRELATION, search
 
+AGREEING_SAMPLES = 8  # Two delays agree if they are no further apart.
 _MOST_LOST = 0.05  # The share of a reference that a shift may leave unscored without a remark.
+
+
+class DelaySearch(NamedTuple):
+    """How `find_delays` settles on a delay."""
+
+    max_delay: float | None = None  # In seconds.
+    min_correlation: float = MIN_CORRELATION
+    usual: int | Tensor | None = None  # A delay that agrees with this one is clear, however weak its correlation.
+    known: int | None = None  # This delay is taken, and there is no search.
 
 
 class Delays(NamedTuple):
     """What `find_delays` has found. Each tensor has the signals' shape without time."""
 
-    delay: Tensor  # In samples, positive when the estimate lags. Zero where it is not clear.
+    found: Tensor  # The delay at which the signals correlate best: in samples, and positive when the estimate lags.
     correlation: Tensor
-    clear: Tensor  # Whether the signals are alike enough for the delay to be trusted.
+    clear: Tensor  # Whether that delay is trusted.
     of_each_channel: Tensor  # Its own correlation, which is NaN if it holds NaN or inf.
+
+    @property
+    def delay(self) -> Tensor:
+        """The delay that is taken out, which is zero where none is clear."""
+        return torch.where(self.clear, self.found, 0)
+
+    @property
+    def unshifted(self) -> Tensor:
+        """Where a signal seems to be delayed, but is left as it is."""
+        return ~self.clear & (self.found != 0)
+
+    def unlike(self, other: "Delays") -> Tensor:
+        """Where one side was moved and the other is unshifted. Their scores differ by the shift, and do not compare."""
+        return (self.unshifted & (other.delay != 0)) | (other.unshifted & (self.delay != 0))
 
 
 def required_rate(sample_rate: int | None) -> int:
@@ -31,16 +55,25 @@ def required_rate(sample_rate: int | None) -> int:
     return sample_rate
 
 
-def find_delays(pair: WholePair, source_axis: int, sample_rate: int | None, max_delay: float | None) -> Delays:
+def find_delays(pair: WholePair, source_axis: int, sample_rate: int | None, how: DelaySearch) -> Delays:
     """Each source's delay. All its channels get the delay of the one that correlates best, so that they stay in step.
 
-    A delay is clear if the signals correlate well at it, and overlap in at least half of the reference.
+    A delay is clear if the signals correlate well at it or it is the usual one, and they overlap in at least half of
+    the reference.
     """
-    alignment = search(pair, required_rate(sample_rate), max_delay)
+    if how.known is not None:
+        known = torch.full(pair.shape, how.known, device=pair.estimate.device)
+        not_measured = torch.ones_like(known, dtype=pair.dtype)
+        return Delays(known, not_measured, torch.ones_like(known, dtype=torch.bool), not_measured)
+
+    alignment = search(pair, required_rate(sample_rate), how.max_delay)
     best = of_best_channels(alignment, source_axis)
+    is_trusted = best.strength >= how.min_correlation
+    if how.usual is not None:
+        is_trusted |= (best.delay - how.usual).abs() <= AGREEING_SAMPLES
     reference_lengths = pair.own_lengths()[1].reshape(pair.shape)
-    clear = (best.strength >= MIN_CORRELATION) & (2 * best.overlap >= reference_lengths)
-    return Delays(torch.where(clear, best.delay, 0), best.correlation, clear, of_each_channel=alignment.correlation)
+    clear = is_trusted & (2 * best.overlap >= reference_lengths)
+    return Delays(best.delay, best.correlation, clear, of_each_channel=alignment.correlation)
 
 
 def shifted_and_cut(pair: WholePair, delays: Delays) -> Batch:

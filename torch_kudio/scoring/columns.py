@@ -41,7 +41,7 @@ def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Colu
             output = replace(output, parts=(f"{numerator}_i", denominator))
         baseline = mixture[name].scores
         if output.is_ratio:
-            is_perfect = baseline.value >= PERFECT_DB
+            is_perfect = output.is_perfect(baseline.value)
             baseline = Scores(baseline.value.masked_fill(is_perfect, math.nan), baseline.skipped | is_perfect)
         improvements[output.name] = column._replace(output=output, scores=column.scores.minus(baseline))
     return {**estimate, **improvements}
@@ -52,11 +52,11 @@ def warn_of_perfect_mixtures(mixture: Mapping[str, Column]) -> None:
     for name, column in mixture.items():
         if not (column.output.is_ratio and can_read(column.scores.value)):
             continue
-        items = (column.scores.value >= PERFECT_DB).flatten().nonzero().flatten().tolist()
+        items = column.output.is_perfect(column.scores.value).flatten().nonzero().flatten().tolist()
         if items:
             template = (
-                f"{name}_i is NaN for {{}}. There the mixture scores over {PERFECT_DB} dB, as that of a single source "
-                "does, which leaves nothing to improve."
+                f"{name}_i is NaN for {{}}. There the mixture scores {PERFECT_DB} dB or more, as that of a single "
+                "source does, which leaves nothing to improve."
             )
             warn(ItemWarning(template, items, tuple(column.scores.value.shape)))
 

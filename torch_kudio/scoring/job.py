@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -60,6 +61,7 @@ class Job:
         self.is_mixture = signals.is_mixture
         self.clips = signals.clips
         self.permutation = signals.permutation
+        self._unlike_the_estimate = signals.unlike_the_estimate
 
         # These two hold audio, until `release`.
         self._signals = signals
@@ -101,7 +103,7 @@ class Job:
     def result(self, measures: Sequence[Measure] | None = None) -> dict[str, Column]:
         """Wait for all measures, or for the given ones, and give their columns by name."""
         columns: dict[str, Column] = {}
-        for measure in measures or self.measures:
+        for measure in self.measures if measures is None else measures:
             if measure in self.errors:
                 continue
             for column in self._columns(measure):
@@ -157,8 +159,21 @@ class Job:
             else:  # Texts take their shape, and their mask of skipped items, from the formula's first scores.
                 scores = next(other for other in fields.values() if isinstance(other, Scores))
                 texts = field
-            columns.append(Column(output, scores, texts, self._source_axis_of(scores, measure), measure.skipped))
+            column = Column(output, scores, texts, self._source_axis_of(scores, measure), measure.skipped)
+            columns.append(self._without_unlike_items(column, measure))
         return columns
+
+    def _without_unlike_items(self, column: Column, measure: Measure) -> Column:
+        """Skip a mixture's score wherever `align` has shifted only one of it and the estimate."""
+        unlike = self._unlike_the_estimate
+        if unlike is None or measure.against != "reference":
+            return column
+        value, skipped = column.scores.value, column.scores.skipped
+        while unlike.ndim > value.ndim:  # The metric has pooled the sources, or the channels.
+            unlike = unlike.any(self.source_axis + 1 if measure.axes == 1 else -1)
+        unlike = unlike & ~value.isnan()  # A failure stays one.
+        scores = Scores(value.masked_fill(unlike, math.nan), skipped | unlike)
+        return column._replace(scores=scores, skip_reason=f"{column.skip_reason}, or no clear delay,")
 
     def _in_callers_layout(self, scores: Scores, measure: Measure) -> Scores:
         """A metric such as SIR was given the sources as its last leading axis. Move that axis back in its scores."""

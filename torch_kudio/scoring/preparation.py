@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -26,13 +27,19 @@ from ..convention import (
 from ..errors import InputError, ItemWarning, warn
 from ..measures import Measure
 from ..sources import as_source_axis
-from .aligning import find_delays, lengths_differ
+from .aligning import DelaySearch, find_delays, lengths_differ
 from .matching import match_sources
 from .signals import Signals
 
 Clips: TypeAlias = Signal | Sequence[Signal]  # One tensor or array, or a list of clips of any lengths.
 Text: TypeAlias = str | Sequence[Any] | None
 ListLengths: TypeAlias = tuple[Tensor | None, Tensor | None]  # Of the estimate and the reference, if they are lists.
+
+_ANY_DELAY = DelaySearch()
+_SHIFTED_UNALIKE = (
+    "The improvements of {} are NaN, as align=True has found a clear delay for only one of the estimate and the "
+    "mixture. If you know the delays, take them out before scoring."
+)
 
 
 def prepare(
@@ -44,7 +51,7 @@ def prepare(
     lengths: PairLengths = None,
     text: Text = None,
     align: bool = False,
-    max_delay: float | None = None,
+    search: DelaySearch = _ANY_DELAY,
     permute: bool = False,
     source_axis: int | None = None,
     stems: bool = False,
@@ -52,7 +59,7 @@ def prepare(
 ) -> Signals:
     """Check an estimate against its reference, match its sources with `permute`, and find its delays with `align`.
 
-    The arguments are those of `score`, and `max_delay` limits the delays, in seconds. To prepare the mixture, pass it
+    The arguments are those of `score`, and `search` says how the delays are found. To prepare the mixture, pass it
     as `estimate`, and the estimate's own signals as `as_mixture_for`.
     """
     has_reference = reference is not None
@@ -67,8 +74,10 @@ def prepare(
     if as_mixture_for is not None:
         named_axis = as_mixture_for.source_axis if stems or source_axis is not None else None
         e = _with_axes_of(e, (*as_mixture_for.shape, r.shape[-1]), named_axis, has_sources or named_axis is not None)
+        if align or not has_reference:
+            e = e.expand(*np.broadcast_shapes(e.shape[:-1], as_mixture_for.shape), -1)
         if not has_reference:
-            e = r = e.expand(*np.broadcast_shapes(e.shape[:-1], as_mixture_for.shape), -1)
+            r = e
     e, r = as_signals(e, r)
     if as_mixture_for is not None:
         axis = as_mixture_for.source_axis
@@ -101,21 +110,41 @@ def prepare(
     permutation = None
     if permute and not is_mixture:
         e, lengths, permutation = match_sources(
-            e, r, lengths, axis, align=align, max_delay=max_delay, sample_rate=sample_rate
+            e, r, lengths, axis, align=align, max_delay=search.max_delay, sample_rate=sample_rate
         )
 
     pair = as_whole_pair(e, r, lengths)
     texts = _text_of_each_row(text, pair.shape)
 
-    delays = None
-    if align:
-        delays = find_delays(pair, axis, sample_rate, max_delay)
-        if not caller_gave_both:
-            uneven = lengths_differ(pair, delays).flatten().nonzero().flatten().tolist()
-            if uneven:
-                warn(ItemWarning("The signals of {} differ in time by more than their delay.", uneven, pair.shape))
+    signals = Signals(pair, sample_rate, axis, stems, is_mixture, texts, permutation)
+    if not align:
+        return signals
+    return _with_delays(signals, search, as_mixture_for, warn_of_lengths=not caller_gave_both)
 
-    return Signals(pair, sample_rate, axis, stems, is_mixture, texts, permutation, delays)
+
+def _with_delays(
+    signals: Signals, search: DelaySearch, as_mixture_for: Signals | None, *, warn_of_lengths: bool
+) -> Signals:
+    """Find the signals' delays. A mixture that correlates weakly is shifted if its delay agrees with its estimate's."""
+    of_estimate = None if as_mixture_for is None else as_mixture_for.delays
+    if of_estimate is not None:
+        search = search._replace(usual=torch.where(of_estimate.clear, of_estimate.found, math.nan))
+    delays = find_delays(signals.pair, signals.source_axis, signals.sample_rate, search)
+    if warn_of_lengths:
+        uneven = lengths_differ(signals.pair, delays)
+        _warn_of_items("The signals of {} differ in time by more than their delay.", uneven)
+
+    unlike = None
+    if of_estimate is not None:
+        unlike = delays.unlike(of_estimate)
+        _warn_of_items(_SHIFTED_UNALIKE, unlike)
+    return replace(signals, delays=delays, unlike_the_estimate=unlike)
+
+
+def _warn_of_items(template: str, mask: Tensor) -> None:
+    items = mask.flatten().nonzero().flatten().tolist()
+    if items:
+        warn(ItemWarning(template, items, tuple(mask.shape)))
 
 
 def check_without_reference(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...convention import LEAST_PADDED_TIME, moved
+from ..corpus.listing import files_in
 from ..corpus.recordings import Corpus
 from . import decoding
 from .clips import Clip, RecordingToScore
@@ -48,7 +49,7 @@ def plan(recordings: Sequence[RecordingToScore], budget: int) -> Iterator[list[R
         if waveforms_per_system * len(wanted.systems) * header.frames <= budget:
             parts = [wanted]
         else:
-            parts = [RecordingToScore(wanted.recording, [system]) for system in wanted.systems]
+            parts = [wanted._replace(systems=[system]) for system in wanted.systems]
 
         for part in parts:
             waveforms = waveforms_per_system * len(part.systems)
@@ -139,7 +140,11 @@ def _waveforms(header: Header, wanted: RecordingToScore) -> int:
 def _header(wanted: RecordingToScore) -> Header:
     """The header of a recording's first file that has one. A bad file gets its reason later, when it is decoded."""
     recording = wanted.recording
-    for path in recording.reference or [recording.estimates[system][0] for system in wanted.systems]:
+    paths = recording.reference or [recording.estimates[system][0] for system in wanted.systems]
+    for path in files_in(paths):
         with suppress(BadFile):
-            return decoding.read_header(path)
+            header = decoding.read_header(path)
+            if recording.segment is None or recording.segment.duration is None:
+                return header
+            return header._replace(frames=min(header.frames, round(recording.segment.duration * header.rate)))
     return Header(0, 0, 1)

@@ -3,10 +3,10 @@
 import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ _ID3V1_TAG_SIZE = 128  # Such a tag may follow an MP3's last frame.
 _MOST_AAC_PADDING = 2048  # AAC fills up its last frame, with at most this many samples.
 # These containers state their length. For the others, FFmpeg only estimates it.
 _CONTAINERS_WITH_LENGTH = {"flac", "wv", "mov", "matroska", "asf", "ape", "tta", "aiff"}
+_SEEKS_EXACTLY = ("PCM", "FLOAT", "DOUBLE")  # The starts of soundfile's subtypes. FLAC has those of PCM.
 _NOTES = {
     "overstated": "the header declares a few bytes more than the file holds",
     "unfinished": "the header was never finished, so the file is read to its end",
@@ -44,7 +45,14 @@ class Audio(NamedTuple):
 
     samples: np.ndarray
     rate: int
-    note: str = ""
+    note: str = ""  # What its row of results should say about it. Several remarks are separated by "; ".
+
+    def noting(self, *notes: str) -> "Audio":
+        return self._replace(note="; ".join(filter(None, (self.note, *notes))))
+
+
+# Chooses a part of a file, given the file's length in samples and its rate.
+Select: TypeAlias = Callable[[int, int], slice]
 
 
 class Header(NamedTuple):
@@ -75,9 +83,12 @@ def read_header(path: str) -> Header:
                 return Header(track.rate, frames, track.channels)
 
 
-def read(path: str) -> Audio:
-    """Decode a file. `BadFile` is raised unless all of it can be read, and all of its samples are finite."""
-    audio = _read_array(path) if isinstance(path, Held) else _read_file(path)
+def read(path: str, select: Select | None = None) -> Audio:
+    """Decode a file, or the part of it that `select` chooses.
+
+    `BadFile` is raised unless all of that can be read, and all of its samples are finite.
+    """
+    audio = _selected(_read_array(path), select) if isinstance(path, Held) else _read_file(path, select)
     if audio.samples.dtype != np.int16 and not np.isfinite(audio.samples).all():
         raise BadFile(f"non-finite: {path} holds NaN or inf")
     return audio
@@ -110,7 +121,14 @@ def _read_array(held: Held) -> Audio:
     return Audio(np.atleast_2d(samples), held.rate)
 
 
-def _read_file(path: str) -> Audio:
+def _selected(audio: Audio, select: Select | None) -> Audio:
+    if select is None:
+        return audio
+    part = select(audio.samples.shape[-1], audio.rate)
+    return audio._replace(samples=audio.samples[:, part].copy())  # The copy lets go of the rest.
+
+
+def _read_file(path: str, select: Select | None) -> Audio:
     soundfile = require("soundfile", "Reading audio files")
     with _opened(path) as stream:
         fault = containers.fault_of(stream)
@@ -119,11 +137,10 @@ def _read_file(path: str) -> Audio:
         try:
             if fault == "unfinished":
                 raise _NotWhole("its header does not count all of its samples")
-            samples, rate = _decode_with_soundfile(soundfile, stream, path)
+            audio = _decode_with_soundfile(soundfile, stream, path, select)
         except (soundfile.SoundFileError, _NotWhole) as error:
-            samples, rate = _decode_with_pyav(stream, path, error)
-    note = _NOTES[fault] if fault else ""
-    return Audio(samples, rate, note)
+            audio = _selected(_decode_with_pyav(stream, path, error), select)
+    return audio.noting(_NOTES[fault]) if fault else audio
 
 
 @contextmanager
@@ -144,29 +161,35 @@ def _opened(path: str) -> Iterator[BinaryIO]:
         raise BadFile(f"unreadable: {path} ({_cause(error)})") from error
 
 
-def _decode_with_soundfile(soundfile: Any, stream: BinaryIO, path: str) -> tuple[np.ndarray, int]:
-    """The samples and their rate. `_NotWhole` is raised if the file holds more than soundfile reads."""
+def _decode_with_soundfile(soundfile: Any, stream: BinaryIO, path: str, select: Select | None) -> Audio:
+    """`_NotWhole` is raised if the file holds more than soundfile reads."""
     stream.seek(0)
     with soundfile.SoundFile(os.dup(stream.fileno())) as file:
         if file.frames >= _UNKNOWN_FRAMES:
             raise _NotWhole("it does not state its length")
-        _check_limits(path, file.frames / file.samplerate, file.samplerate)
+        start, stop = 0, file.frames
+        if select is not None and file.subtype.startswith(_SEEKS_EXACTLY):  # Only that part is then decoded.
+            start, stop, _ = select(file.frames, file.samplerate).indices(file.frames)
+            select = None
+        _check_limits(path, (stop - start) / file.samplerate, file.samplerate)
+        if start > 0 or file.subtype == "OPUS":  # Only a seek makes libsndfile skip the start of some Opus files.
+            file.seek(start)
         dtype = "int16" if file.subtype == "PCM_16" else "float32"
-        samples = file.read(file.frames, dtype=dtype, always_2d=True)
+        samples = file.read(stop - start, dtype=dtype, always_2d=True)
         # The duplicated descriptor shares its position with the stream.
         unread_bytes = os.fstat(stream.fileno()).st_size - stream.tell()
         is_mp3 = file.format == "MP3"
-        if len(samples) < file.frames:
+        if len(samples) < stop - start:
             length_was_guessed = is_mp3 and not containers.states_length(stream)
             if not length_was_guessed:
-                raise _truncated(path, len(samples) / file.samplerate)
+                raise _truncated(path, (start + len(samples)) / file.samplerate)
         if is_mp3 and unread_bytes > _ID3V1_TAG_SIZE:
             raise _NotWhole("it goes on past the length that its first frame gives")
-        return samples.T, file.samplerate
+        return _selected(Audio(samples.T, file.samplerate), select)
 
 
-def _decode_with_pyav(stream: BinaryIO, path: str, soundfile_error: Exception) -> tuple[np.ndarray, int]:
-    """The samples and their rate, for a file that soundfile could not read."""
+def _decode_with_pyav(stream: BinaryIO, path: str, soundfile_error: Exception) -> Audio:
+    """Decode a file that soundfile could not read."""
     with _pyav_track(stream, path, soundfile_error) as (track, declared_seconds):
         _check_limits(path, declared_seconds, track.rate)
         blocks, length, rate = _decode_blocks(track, path)
@@ -177,14 +200,14 @@ def _decode_with_pyav(stream: BinaryIO, path: str, soundfile_error: Exception) -
         padding = length - declared_seconds * rate
         if container == "mov" and 0 < padding <= _MOST_AAC_PADDING:
             length = round(declared_seconds * rate)
-        return np.concatenate(blocks, -1)[:, :length], rate
+        return Audio(np.concatenate(blocks, -1)[:, :length], rate)
 
 
 def _decode_blocks(track: Any, path: str) -> tuple[list[np.ndarray], int, int]:
     """A PyAV track's float32 blocks of `(channels, time)`, their total length in samples, and their rate."""
     import av
 
-    to_planar_float = av.AudioResampler("fltp")
+    to_float = av.AudioResampler("flt")  # PyAV 14 to 17 crash on planar samples of 8 or more channels.
     blocks = []
     length = 0
     rate = track.rate
@@ -195,7 +218,7 @@ def _decode_blocks(track: Any, path: str) -> tuple[list[np.ndarray], int, int]:
             channels = frame.layout.nb_channels
         elif frame.sample_rate != rate or frame.layout.nb_channels != channels:
             raise BadFile(f"unreadable: {path} changes its sample rate or channels on the way")
-        blocks += [block.to_ndarray() for block in to_planar_float.resample(frame)]
+        blocks += [block.to_ndarray().reshape(-1, channels).T for block in to_float.resample(frame)]
         length += frame.samples
         _check_limits(path, length / rate, rate)
     return blocks, length, rate
@@ -221,7 +244,8 @@ def _pyav_track(stream: BinaryIO, path: str, soundfile_error: Exception) -> Iter
         with av.open(stream, "r", container_options=options, metadata_errors="ignore") as container:
             tracks = container.streams.audio
             if len(tracks) != 1 or tracks[0].codec_context is None:
-                raise BadFile(f"unreadable: {path} has {len(tracks)} audio tracks, and must have one")
+                cure = ". musdbconvert writes each stem to a file" if ".stem." in path.lower() else ""
+                raise BadFile(f"unreadable: {path} has {len(tracks)} audio tracks, and must have one{cure}")
             track = tracks[0]
             if not track.rate:
                 raise BadFile(f"unreadable: {path} is damaged, cut off or not audio (it has no sample rate)")

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from ...errors import InputError
 from ..text import listed
-from .listing import Files, FilesKind, Held, Listing, NamedFile, kind_of, list_files, list_sources, names_of
+from .lister import Lister
+from .listing import Files, FilesKind, Held, Listing, NamedFile, kind_of, names_of
 from .manifest import Manifest
 from .names import Key, index_by_key, origin
-from .recordings import Corpus
+from .recordings import Corpus, Paths, Recording
+from .references import without_empty_end
 
 _ORDERED_KINDS = ("file", "list", "arrays")  # The user chose their order, so they can be paired by position.
 _KINDS_WITH_IDS = ("manifest", "scp", "mapping")  # Their ids may differ from the names of their files.
@@ -29,14 +31,18 @@ class EstimateFinder:
     corpus: Corpus
     reference: Files | None
     manifest: Manifest | None
-    key: Key
-    sample_rate: int | None
+    lister: Lister
+
+    @property
+    def key(self) -> Key:
+        return self.lister.key
 
     def add_system(self, system: str, files: Files) -> None:
         """Give each recording this system's estimates, and record the system's files that belong to no recording."""
         sources = self._find(system, files)
         for position, recording in enumerate(self.corpus.recordings):
-            recording.estimates[system] = tuple([source.paths[position] for source in sources])
+            paths = tuple([source.paths[position] for source in sources])
+            recording.estimates[system] = _for_each_source(paths, recording)
         unmatched = []
         for source in sources:
             unmatched += source.unmatched
@@ -44,13 +50,18 @@ class EstimateFinder:
             self.corpus.unmatched[system] = list(dict.fromkeys(unmatched))
 
     def _find(self, system: str, files: Files) -> list[_SourceEstimates]:
-        """A system's estimates of each source."""
+        """A system's estimates of each source. If they are of only one, those are mixtures and stand for all."""
         if self.manifest:
             column = self.manifest.column_for(files)
-            if column is not None:  # A column has one file for each recording, which stands for all of its sources.
-                estimates = _SourceEstimates(self.manifest.paths(column), unmatched=[])
-                source_count = max(len(self.corpus.sources), 1)
-                return [estimates] * source_count
+            numbered = self.manifest.numbered_columns(files) if self.corpus.sources else []
+            columns = numbered if column is None else [column]
+            if columns:
+                if len(columns) == 1 < len(self.corpus.sources) and system != self.corpus.baseline:
+                    self.corpus.hints.append(
+                        f"{system} has one file for each row, which is scored against every source. Give separated "
+                        "sources in numbered columns, such as estimate_1 and estimate_2."
+                    )
+                return [_SourceEstimates(self.manifest.paths(column), unmatched=[]) for column in columns]
             if isinstance(files, str) and not os.path.exists(files):
                 raise InputError(
                     f"There is no file or folder {files!r}, and no such column in {self.manifest.path}, "
@@ -62,19 +73,28 @@ class EstimateFinder:
 
     def _list_each_source(self, system: str, files: Files) -> list[Listing]:
         """A system's files for each source. A baseline without several sources is the mixture, and stands for all."""
-        source_count = len(self.corpus.sources)
-        if source_count == 0:
-            return [list_files(files, self.sample_rate)]
-        listings = list_sources(files, self.sample_rate)
-        if system == self.corpus.baseline and len(listings) < 2:
-            mixtures = listings[0] if listings else list_files(files, self.sample_rate)
-            return [mixtures] * source_count
-        if len(listings) < source_count:
+        if not self.corpus.sources:
+            return [self.lister.single_files(files)]
+        is_baseline = system == self.corpus.baseline
+        if is_baseline and self._is_named_like_the_recordings(files):
+            return [self.lister.as_named(files)]
+        listings = self.lister.sources(files)
+        if is_baseline and len(listings) < 2:
+            return listings or [self.lister.single_files(files)]
+        fewest = min(len(recording.reference) for recording in self.corpus.recordings)
+        if len(listings) < max(fewest, min(len(self.corpus.sources), 2)):
             raise InputError(
-                f"{origin(files) or 'A system'} must hold folders s1 to s{source_count}, one for each reference "
-                f"source; it has {len(listings)}."
+                f"{origin(files) or 'A system'} must hold folders s1 to s{len(self.corpus.sources)}, one for each "
+                f"reference source; it has {len(listings)}. For another layout, give --pattern."
             )
         return listings
+
+    def _is_named_like_the_recordings(self, files: Files) -> bool:
+        """Whether a folder holds mixtures. A pattern such as {id}_{source} must then not split their names."""
+        if not self.lister.patterns or kind_of(files) != "folder":
+            return False
+        recording_keys = {self.key(recording.id) for recording in self.corpus.recordings}
+        return any(self.key(file.name) in recording_keys for file in self.lister.as_named(files))
 
     def _pair_listing(self, listing: Listing, kind: FilesKind, where: str) -> _SourceEstimates:
         """Pair files with the recordings by name if any name matches, or else by position.
@@ -101,7 +121,8 @@ class EstimateFinder:
             )
         raise InputError(
             f"No name in {where} ({listed([file.name for file in listing])}) matches a reference "
-            f"({listed(recording_names)}). If the names differ by a prefix or suffix, use --strip or --match."
+            f"({listed(recording_names)}). If the names differ by a prefix or suffix, use --strip. "
+            "For other names, use --pattern or --match."
         )
 
     def _pair_by_name(self, listing: Listing, recording_names: list[str]) -> _SourceEstimates:
@@ -153,6 +174,15 @@ class EstimateFinder:
         """For each name, the key of the estimate that it finds, or None."""
         keys = [self.key(name) for name in names]
         return [key if key in estimate_keys else None for key in keys]
+
+
+def _for_each_source(paths: Paths, recording: Recording) -> Paths:
+    """A system's files for one recording: at least as many as that has sources, which may be fewer than others have."""
+    source_count = max(len(recording.reference), 1)
+    if len(paths) == 1:
+        return paths * source_count
+    missing = ("",) * (source_count - len(paths))
+    return without_empty_end(paths + missing, least=source_count)
 
 
 def _includes(found: list[str | None], other_found: list[str | None]) -> bool:

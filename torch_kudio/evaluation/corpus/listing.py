@@ -26,11 +26,16 @@ MEDIA_SUFFIXES = frozenset({
     ".3gp", ".aac", ".ac3", ".amr", ".ape", ".awb", ".eac3", ".m4a", ".m4b", ".mka", ".mp4", ".mpc", ".shn", ".spx",
     ".tak", ".tta", ".weba", ".webm", ".wma", ".wv",
 })  # fmt: skip
-MANIFEST_SUFFIXES = (".csv", ".tsv")
-REFERENCE_COLUMNS = ("reference", "clean", "ref", "target", "source_1_path")  # The last is LibriMix's.
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")  # NeMo gives its JSON lines the last of these.
+MANIFEST_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES)
+REFERENCE_COLUMNS = (
+    *("reference", "clean", "ref", "target"),
+    *("source_1_path", "reference_1"),  # The first of several sources. LibriMix has `source_1_path`.
+    *("clean_filepath", "target_filepath", "target_audio_filepath"),  # NeMo's.
+)
+SOURCE_FOLDER = re.compile(r"(s|spk|src|source)_?\d+", re.IGNORECASE)
 _TEXT_SUFFIXES = (".txt", ".lst", ".list")  # Such a file may be a Kaldi list or a manifest.
 _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
-_SOURCE_FOLDER = re.compile(r"(s|spk|src|source)_?\d+", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -39,6 +44,7 @@ class NamedFile:
 
     name: str
     path: str
+    source: str | None = None  # The stem or speaker, if a pattern has read it from the path.
 
 
 Listing: TypeAlias = list[NamedFile]
@@ -55,6 +61,31 @@ class Held(str):
         held.signal = signal
         held.rate = rate
         return held
+
+
+class Summed(str):
+    """Audio that is the sum of several files or arrays. Like `Held`, it stands wherever a path does."""
+
+    parts: tuple[str, ...]
+
+    def __new__(cls, parts: Sequence[str]) -> "Summed":
+        summed = super().__new__(cls, " + ".join(parts))
+        summed.parts = tuple(parts)
+        return summed
+
+
+def files_in(paths: Iterable[str]) -> list[str]:
+    """The same paths, with each `Summed` replaced by its parts."""
+    files: list[str] = []
+    for path in paths:
+        files += path.parts if isinstance(path, Summed) else [path]
+    return files
+
+
+def sum_of(paths: Iterable[str]) -> str:
+    """What stands for the sum of some audio. A sum of one file is that file."""
+    files = files_in(paths)
+    return files[0] if len(files) == 1 else Summed(files)
 
 
 def kind_of(files: Files) -> FilesKind:
@@ -141,7 +172,10 @@ def _starts_with_manifest_header(path: str) -> bool:
 def _list_path(path: str) -> Listing:
     kind = _kind_of_path(path)
     if kind == "manifest":
-        raise InputError(f"{path} is a manifest, which names the references too. Give it first, in their place.")
+        raise InputError(
+            f"{path} is a manifest, which names the references too. Give it first, in their place. If it has no column "
+            "of references, add one or give --no-reference."
+        )
     if kind == "folder":
         return sorted(_walk_folder(path, "", frozenset()), key=lambda file: natural(file.name))
     if kind == "scp":
@@ -234,7 +268,7 @@ def _as_path(name: str, entry: Any, sample_rate: int | None) -> str:
 def _source_folders(folder: str) -> list[str]:
     if not os.path.isdir(folder):
         return []
-    names = [name for name in os.listdir(folder) if _SOURCE_FOLDER.fullmatch(name)]
+    names = [name for name in os.listdir(folder) if SOURCE_FOLDER.fullmatch(name)]
     paths = [os.path.join(folder, name) for name in sorted(names, key=natural)]
     return [path for path in paths if os.path.isdir(path)]
 

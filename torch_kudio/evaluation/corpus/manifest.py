@@ -1,5 +1,6 @@
-"""CSV manifests: a row for each reference, with its estimates and any further columns that describe it."""
+"""Manifests: a row for each reference, with its estimates and any further columns that describe it."""
 
+import json
 import os
 import re
 import unicodedata
@@ -10,11 +11,12 @@ from dataclasses import dataclass
 from ...errors import InputError
 from ..spreadsheet import NumberedRow, column_key, read_sheet, read_text
 from ..text import listed
-from .listing import REFERENCE_COLUMNS, local_path, names_of
+from .listing import JSON_SUFFIXES, REFERENCE_COLUMNS, local_path, names_of
 
-BASELINE_COLUMNS = ("baseline", "noisy", "mixture", "mixture_path")
-_SOURCE_COLUMNS = tuple(f"source_{number}_path" for number in range(1, 21))
+BASELINE_COLUMNS = ("baseline", "noisy", "mixture", "mixture_path", "noisy_filepath")
+_NEMO_ESTIMATE = "audio_filepath"
 _ESTIMATE_COLUMN = re.compile(r"(?:estimate|enhanced)(?:[_ :-]+(?P<system>.+))?", re.IGNORECASE)
+_NUMBERED_COLUMN = re.compile(r"(?P<signal>.+?)_(?:s|spk|source_?)?(?P<number>\d+)(?:_path)?")
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ class Manifest:
 
     @property
     def source_columns(self) -> list[str]:
-        """The columns `source_1_path`, `source_2_path`, ... of LibriMix's metadata."""
-        return [column for column in _SOURCE_COLUMNS if column in self.headings]
+        """The references of several sources: LibriMix's `source_1_path`, `source_2_path`, ..., or `reference_1`, ..."""
+        if "source_1_path" in self.headings:
+            return [column for column in self.numbered_columns("source") if column.endswith("_path")]
+        return self.numbered_columns("reference")
 
     @property
     def id_column(self) -> str | None:
@@ -57,12 +61,38 @@ class Manifest:
             match = _ESTIMATE_COLUMN.fullmatch(heading)
             if match:
                 systems[column] = match["system"] or column
+        if not systems and _NEMO_ESTIMATE in self.headings:
+            return {"estimate": _NEMO_ESTIMATE}
         counts = Counter(systems.values())
         columns = {}
         for column, system in systems.items():
             name = system if counts[system] == 1 else column
             columns[name] = column
         return columns
+
+    @property
+    def estimates_of_sources(self) -> dict[str, str]:
+        """`estimate_columns` for a separation, where `estimate_1`, `estimate_2`, ... are the one system `estimate`."""
+        systems = {}
+        for system, column in self.estimate_columns.items():
+            match = _NUMBERED_COLUMN.fullmatch(column)
+            if match and column in self.numbered_columns(match["signal"]):
+                column = match["signal"]
+                system = column.partition("_")[2] or column
+            systems[system] = column
+        return systems
+
+    def numbered_columns(self, signal: object) -> list[str]:
+        """The columns `<signal>_1`, `<signal>_2`, ... in the order of their numbers, which start at 0 or 1."""
+        if not isinstance(signal, str):
+            return []
+        numbered = []
+        for column in self.headings:
+            match = _NUMBERED_COLUMN.fullmatch(column)
+            if match and match["signal"] == column_key(signal):
+                numbered.append((int(match["number"]), column))
+        numbered.sort()
+        return [column for _, column in numbered] if numbered and numbered[0][0] <= 1 else []
 
     def column_for(self, files: object) -> str | None:
         """The column that a user means by giving its name in place of files, if any. `_path` may be left off."""
@@ -81,15 +111,22 @@ class Manifest:
         """Each row's values in some columns. Values that differ only in spacing or Unicode form are made equal."""
         return [{column: _normalized(row[column]) for column in columns} for row in self.rows.values()]
 
-    def ids(self, file_columns: list[str]) -> list[str]:
-        """The id of each row. Without an id column, the first of `file_columns` whose names all differ gives them."""
+    def ids(self, file_columns: list[str], offsets: list[float | None]) -> list[str]:
+        """The id of each row. Without an id column, the first of `file_columns` whose names all differ gives them.
+
+        The id of a segment that starts later than its file ends in its offset, as in `talk@12.5`.
+        """
         if self.id_column is not None:
             return self._written_ids(self.id_column)
         for column in file_columns:
             paths = self.paths(column)
             if not all(paths):
                 continue
-            names = names_of(paths)
+            files = list(dict.fromkeys(paths))
+            name_of_file = dict(zip(files, names_of(files), strict=True))
+            names = []
+            for path, offset in zip(paths, offsets, strict=True):
+                names.append(f"{name_of_file[path]}@{offset:.10g}" if offset else name_of_file[path])
             if len(set(names)) == len(names):
                 return names
         raise InputError(f"{self.path}: rows repeat the same files. Remove the repeats, or add an id column.")
@@ -114,7 +151,8 @@ class Manifest:
 
 def read_manifest(path: str, *, references: bool = True) -> Manifest:
     """Read a manifest. With `references`, every row must name a reference file."""
-    table = _read_table(path, references)
+    is_json = path.lower().endswith(JSON_SUFFIXES)
+    table = _read_json_lines(path, references) if is_json else _read_table(path, references)
     header_line, header = table[0]
     columns = [column_key(heading) for heading in header]
     repeated = [column for column, count in Counter(columns).items() if column and count > 1]
@@ -142,18 +180,16 @@ def read_manifest(path: str, *, references: bool = True) -> Manifest:
     return manifest
 
 
+def _is_header(columns: list[str], references: bool) -> bool:
+    """Whether some columns hold references. If none are needed, a column of estimates will do."""
+    if any(column in REFERENCE_COLUMNS for column in columns):
+        return True
+    return not references and any(_ESTIMATE_COLUMN.fullmatch(column) or column == _NEMO_ESTIMATE for column in columns)
+
+
 def _read_table(path: str, references: bool) -> list[NumberedRow]:
-    """The header and the rows below it, without spaces around their cells.
-
-    The header is the first row with a column of references. If none are needed, a column of estimates also marks it.
-    """
-
-    def is_header(columns: list[str]) -> bool:
-        if any(column in REFERENCE_COLUMNS for column in columns):
-            return True
-        return not references and any(_ESTIMATE_COLUMN.fullmatch(column) for column in columns)
-
-    sheet = read_sheet(read_text(path), path, is_header)
+    """The header and the rows below it, without spaces around their cells."""
+    sheet = read_sheet(read_text(path), path, lambda columns: _is_header(columns, references))
     if not sheet.rows:
         content = "reference" if references else "audio"
         wanted = " or ".join(REFERENCE_COLUMNS[:4]) if references else "estimate"
@@ -162,6 +198,34 @@ def _read_table(path: str, references: bool) -> list[NumberedRow]:
             "columns by commas, semicolons or tabs."
         )
     return [(line, [cell.strip() for cell in cells]) for line, cells in sheet.rows]
+
+
+def _read_json_lines(path: str, references: bool) -> list[NumberedRow]:
+    """JSON lines as a table, whose header holds the keys of all lines."""
+    objects = {}
+    for line, text in enumerate(read_text(path).split("\n"), 1):
+        if not text.strip():
+            continue
+        advice = "A manifest in JSON has one whole object on each line."
+        try:
+            objects[line] = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}, line {line}: {getattr(error, 'msg', 'it is too deep')}. {advice}") from error
+        if not isinstance(objects[line], dict):
+            raise InputError(f"{path}, line {line} is not an object. {advice}")
+
+    header = list(dict.fromkeys(key for entry in objects.values() for key in entry))
+    if not _is_header([column_key(key) for key in header], references):
+        wanted = "reference or target_filepath, or give --no-reference" if references else _NEMO_ESTIMATE
+        raise InputError(f"{path} has the keys {listed(header, 8) or 'of no file'}. Add {wanted}.")
+    rows = [(line, [_as_cell(entry.get(key)) for key in header]) for line, entry in objects.items()]
+    return [(1, header), *rows]
+
+
+def _as_cell(value: object) -> str:
+    if value is None:
+        return ""
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _normalized(label: str) -> str:

@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ...errors import InputError
 from ..row_format import GROUP_PREFIX
 from ..spreadsheet import column_key
+from .listing import files_in
 
-# One file for each source. An empty string stands for one that is missing, and a `listing.Held` for an array.
+# One file for each source. An empty string stands for one that is missing, a `listing.Held` for an array, and a
+# `listing.Summed` for a sum.
 Paths: TypeAlias = tuple[str, ...]
+
+
+class Segment(NamedTuple):
+    """The stretch of its files that a manifest's row selects, in seconds."""
+
+    offset: float | None  # None if the row gives a duration alone.
+    duration: float | None  # None reaches to the end.
 
 
 @dataclass(slots=True)
@@ -19,8 +28,19 @@ class Recording:
     id: str
     reference: Paths  # Empty in a run without references.
     estimates: dict[str, Paths] = field(default_factory=dict)  # By the system's name.
-    groups: dict[str, str] = field(default_factory=dict)  # The recording's values in the manifest's further columns.
+    groups: dict[str, str] = field(
+        default_factory=dict
+    )  # The recording's labels: a manifest's further columns, or fields.
     text: str | None = None  # The transcript.
+    segment: Segment | None = None
+    fault: str | None = None  # Why its row of the manifest cannot be scored.
+    # These are for music, and go by the name of the stem.
+    further_references: dict[str, str] = field(default_factory=dict)  # The mixture, and sums such as the accompaniment.
+    unscored: dict[str, dict[str, str]] = field(default_factory=dict)  # Each system's stems that have no reference.
+
+    def files(self, system: str) -> list[str]:
+        """Every file and array that a system's scores may depend on."""
+        return files_in((*self.reference, *self.further_references.values(), *self.estimates[system]))
 
 
 @dataclass
@@ -30,15 +50,16 @@ class Corpus:
     recordings: list[Recording]
     baseline: str | None  # The name of the system that the others are compared with.
     reference: str | None  # The path that the references were given by, if any.
-    naming: dict[str, object]  # The options `match` and `strip`, by which the files were paired.
+    naming: dict[str, object]  # The options such as `match` and `strip`, by which the files were paired.
     systems: dict[str, str | None] = field(default_factory=dict)  # Each system's path, if any. The baseline is first.
     unmatched: dict[str, list[str]] = field(default_factory=dict)  # Each system's names that have no reference.
     sources: tuple[str, ...] = ()  # The names of each recording's references: its stems, or s1, s2, ...
     stems_by_system: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Those that each one estimates.
+    hints: list[str] = field(default_factory=list)  # What a reader of the results should know about the pairing.
 
     @property
     def groups(self) -> list[str]:
-        """The manifest's further columns, by which results can be grouped."""
+        """The labels by which results can be grouped."""
         return list(self.recordings[0].groups)
 
     @property
@@ -65,5 +86,9 @@ def _group_column(name: str, available: Sequence[str]) -> str:
     if key in available or key == "sample_rate":
         return key
     known = ", ".join(column.removeprefix(GROUP_PREFIX) for column in available)
-    advice = f"The manifest's further columns are {known}" if known else "That needs a manifest with such a column"
+    advice = (
+        f"The further columns are {known}"
+        if known
+        else "That needs a manifest with such a column, or a field of --pattern"
+    )
     raise InputError(f"Cannot group by {name!r}. {advice}. You can always group by sample_rate.")

@@ -1,21 +1,23 @@
 """Makes the recordings of a corpus, with their ids and their references. `estimates` then adds the systems' files."""
 
+import math
 import os
 
 from ...errors import InputError
-from ..text import natural
-from .listing import Files, Held, kind_of, list_files, list_sources
+from ..text import as_number, natural
+from .lister import Lister
+from .listing import Files, Held, kind_of
 from .manifest import Manifest
-from .names import Key, index_by_key, origin
-from .recordings import Recording
+from .names import index_by_key, origin
+from .recordings import Paths, Recording, Segment
 
 
-def single_file_recordings(reference: Files, sample_rate: int | None) -> list[Recording]:
+def single_file_recordings(reference: Files, lister: Lister) -> list[Recording]:
     """A recording for each reference file.
 
     A Python list may repeat a reference, to pair it with several estimates. The ids then end in their positions.
     """
-    listing = list_files(reference, sample_rate)
+    listing = lister.single_files(reference)
     ids = [file.name for file in listing]
     if kind_of(reference) != "list":
         index_by_key(listing, key=str)  # This refuses a name that repeats.
@@ -24,12 +26,18 @@ def single_file_recordings(reference: Files, sample_rate: int | None) -> list[Re
     return [Recording(recording_id, (file.path,)) for recording_id, file in zip(ids, listing, strict=True)]
 
 
-def recordings_with_sources(reference: Files, key: Key, sample_rate: int | None) -> list[Recording]:
-    """A recording for each name that any source has. Where a source lacks that name, its path is empty."""
-    sources = [index_by_key(listing, key) for listing in list_sources(reference, sample_rate)]
+def recordings_with_sources(reference: Files, lister: Lister) -> list[Recording]:
+    """A recording for each name that any source has.
+
+    A mixture may have fewer sources than others do, but has at least two. A further file that it lacks is missing.
+    """
+    sources = [index_by_key(listing, lister.key) for listing in lister.sources(reference)]
     if not sources:
         where = origin(reference) or "the reference"
-        raise InputError(f"To permute sources, {where} must hold folders s1, s2, ...")
+        raise InputError(
+            f"To permute sources, {where} must hold folders s1, s2, ... For another layout, give a pattern such as "
+            "--pattern '{id}_{source}'."
+        )
     ids = {}
     for source in sources:
         for file_key, file in source.items():
@@ -37,19 +45,26 @@ def recordings_with_sources(reference: Files, key: Key, sample_rate: int | None)
     recordings = []
     for file_key, recording_id in ids.items():
         paths = tuple(source[file_key].path if file_key in source else "" for source in sources)
-        recordings.append(Recording(recording_id, paths))
+        recordings.append(Recording(recording_id, without_empty_end(paths, least=2)))
     return recordings
 
 
-def recordings_without_reference(systems: dict[str, Files], key: Key, sample_rate: int | None) -> list[Recording]:
+def without_empty_end(paths: Paths, least: int) -> Paths:
+    """The paths without the empty ones at their end, as long as so many are left."""
+    while len(paths) > least and not paths[-1]:
+        paths = paths[:-1]
+    return paths
+
+
+def recordings_without_reference(systems: dict[str, Files], lister: Lister) -> list[Recording]:
     """A recording for each name that any system has. If each system is a single file, those are one recording."""
-    listings = [list_files(files, sample_rate) for files in systems.values()]
+    listings = [lister.single_files(files) for files in systems.values()]
     if all(kind_of(files) == "file" for files in systems.values()):
         first_file = listings[0][0]
         return [Recording(first_file.name, reference=())]
     ids = {}
     for listing in reversed(listings):  # Where systems spell a name differently, the first system's spelling wins.
-        for file_key, file in index_by_key(listing, key).items():
+        for file_key, file in index_by_key(listing, lister.key).items():
             ids[file_key] = file.name
     return [Recording(recording_id, reference=()) for recording_id in sorted(ids.values(), key=natural)]
 
@@ -60,7 +75,7 @@ def manifest_recordings(
     """A recording for each row of a manifest. The columns that hold neither ids nor files become its groups."""
     source_columns = manifest.source_columns if manifest.reference_column in manifest.source_columns else []
     reference_columns = _reference_columns(manifest, source_columns, permute) if has_reference else []
-    file_columns = reference_columns[:1] + _scored_columns(manifest, systems)
+    file_columns = reference_columns[:1] + scored_columns(manifest, systems)
     used_columns = {
         manifest.id_column,
         manifest.baseline_column,
@@ -68,14 +83,43 @@ def manifest_recordings(
         *source_columns,
         *file_columns,
     }
-    ids = manifest.ids(file_columns)
+    segments, faults = _segments(manifest)
+    ids = manifest.ids(file_columns, [segment.offset if segment else None for segment in segments])
     groups = manifest.labels([column for column in manifest.headings if column not in used_columns])
     paths_by_source = [manifest.paths(column) for column in reference_columns]
     recordings = []
     for row, recording_id in enumerate(ids):
         paths = tuple(source[row] for source in paths_by_source)
-        recordings.append(Recording(recording_id, paths, groups=groups[row]))
+        paths = without_empty_end(paths, least=1)
+        recordings.append(Recording(recording_id, paths, groups=groups[row], segment=segments[row], fault=faults[row]))
     return recordings
+
+
+def _segments(manifest: Manifest) -> tuple[list[Segment | None], list[str | None]]:
+    """The segment that each row selects, if any, and the fault of each row whose segment cannot be read.
+
+    A column `offset` or `duration` without any number, such as one of "short" and "long", is only a label.
+    """
+    columns = []
+    for column in Segment._fields:
+        if any(as_number(row.get(column, "")) is not None for row in manifest.rows.values()):
+            columns.append(column)
+
+    segments: list[Segment | None] = []
+    faults: list[str | None] = []
+    for line, row in manifest.rows.items():
+        seconds = {}
+        fault = None
+        for column in columns:
+            number = as_number(row[column])
+            if number is not None and 0 <= number < math.inf:
+                seconds[column] = number
+            elif row[column]:
+                fault = f"bad segment: line {line} has the {column} {row[column]!r}, which is not a number of seconds"
+        # NeMo writes a duration of 0 for "up to the end".
+        segments.append(Segment(seconds.get("offset"), seconds.get("duration") or None) if seconds else None)
+        faults.append(fault)
+    return segments, faults
 
 
 def require_some_file(recordings: list[Recording], reference: Files) -> None:
@@ -105,7 +149,9 @@ def _reference_columns(manifest: Manifest, source_columns: list[str], permute: b
     return [manifest.reference_column]
 
 
-def _scored_columns(manifest: Manifest, systems: dict[str, Files]) -> list[str]:
+def scored_columns(manifest: Manifest, systems: dict[str, Files]) -> list[str]:
     """The columns that were given as systems, sorted so that the ids do not depend on the systems' order."""
     columns = [manifest.column_for(files) for files in systems.values()]
+    for files in systems.values():
+        columns += manifest.numbered_columns(files)
     return sorted(column for column in columns if column is not None)

@@ -4,7 +4,7 @@ A stem is either a part of the mixture, such as `drums`, or the sum of all parts
 all but the vocals is called `accompaniment`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...errors import warn
@@ -13,6 +13,10 @@ from .names import last_part
 ACCOMPANIMENT = "accompaniment"
 MIXTURE = "mixture"
 _USUAL_STEMS = ("vocals", "drums", "bass", "other")  # In the order of the field's tables.
+_OTHER_NAMES = {
+    **dict.fromkeys(("no_vocals", "instrumental", "instrum"), ACCOMPANIMENT),
+    **dict.fromkeys(("mix", "linear_mixture"), MIXTURE),
+}
 
 
 class StemGroup(NamedTuple):
@@ -20,6 +24,14 @@ class StemGroup(NamedTuple):
 
     stems: dict[str, tuple[str, ...]]  # For each stem, the references that it is the sum of.
     scored: tuple[str, ...]  # The stems that get a row of results.
+
+
+def usual_name(name: str) -> str:
+    """The one name of a stem that goes by several, such as `accompaniment` for `Instrumental`."""
+    name = name.strip().casefold()
+    if name.startswith("no "):  # As Ultimate Vocal Remover writes it.
+        name = "no_" + name.removeprefix("no ")
+    return _OTHER_NAMES.get(name, name)
 
 
 def left_out(stem: str) -> str | None:
@@ -40,7 +52,7 @@ def stem_groups(references: Sequence[str], given: Sequence[str]) -> list[StemGro
     parts = [stem for stem in given if stem in references]
     sum_without = {str(left_out(stem)): stem for stem in given if stem not in references}
     if len(parts) == 1 and len(references) > 1:
-        sum_without.setdefault(parts[0], f"no_{parts[0]}")
+        sum_without.setdefault(parts[0], usual_name(f"no_{parts[0]}"))
 
     groups = []
     for part, rest in sum_without.items():
@@ -64,9 +76,23 @@ def in_table_order(stems: set[str]) -> tuple[str, ...]:
     return tuple(sorted(stems, key=rank))
 
 
+def mixture_for(baseline: str, stems: Iterable[str]) -> str:
+    """The name under which the mixture is scored once more, for the systems that give these stems and not its own."""
+    return f"{baseline} as {'+'.join(in_table_order(set(stems)))}"
+
+
+def is_usual_stem(name: str) -> bool:
+    """Whether it is one of MUSDB18's names, or another name for one of them."""
+    return usual_name(name) in (*_USUAL_STEMS, MIXTURE, ACCOMPANIMENT)
+
+
+def look_like_stems(names: Iterable[str]) -> bool:
+    """Whether these names end in those of several usual stems."""
+    last_parts = {last_part(name).casefold() for name in names}
+    return sum(map(is_usual_stem, last_parts)) > 1
+
+
 def hint_at_stems(names: Sequence[str]) -> None:
     """Advise `--stems` if these files look like tracks with their stems."""
-    file_names = {last_part(name).casefold() for name in names}
-    stem_names = file_names & {*_USUAL_STEMS, MIXTURE, ACCOMPANIMENT}
-    if len(stem_names) > 1:
+    if look_like_stems(names):
         warn("These files look like the stems of music. --stems (stems=True) scores them as that field's tables do.")

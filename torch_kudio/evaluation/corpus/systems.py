@@ -23,6 +23,8 @@ def name_systems(
     manifest: Manifest | None,
     baseline: Files | None,
     baseline_alias: str | None,
+    *,
+    permute: bool,
 ) -> NamedSystems:
     """Name the systems that were given to `pair`.
 
@@ -34,7 +36,7 @@ def name_systems(
         if baseline is None and (not files_by_system or manifest.source_columns):
             baseline = manifest.baseline_column
         if not files_by_system:
-            files_by_system = dict(manifest.estimate_columns)
+            files_by_system = dict(manifest.estimates_of_sources if permute else manifest.estimate_columns)
 
     if baseline is not None:
         return _with_baseline(files_by_system, baseline, baseline_alias)

@@ -9,15 +9,27 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ...catalog import OUTPUTS
-from ..row_format import DETAIL_COLUMNS, HEADING_SUFFIX, LEADING_COLUMNS, RULE_SUFFIX, SOURCE, stored_output
+from ..row_format import (
+    DETAIL_COLUMNS,
+    GROUP_PREFIX,
+    LEADING_COLUMNS,
+    OPTIONS_SUFFIX,
+    RULE_SUFFIX,
+    SOURCE,
+    SUFFIXES,
+    is_rule,
+    stored_output,
+)
 from ..spreadsheet import column_key, read_sheet
 from ..text import from_cell
 from .merging import LinesByPlace
 
+# Results that have no column of options lack these details too, so a user's label could have such a name.
+_CAME_WITH_OPTIONS = {"unshifted", "stem_group", "segment_start"}
 # Format 1 had no paths and only these metrics. A user's label could have any other name, even that of a later metric.
 _TAKEN_IN_FORMAT_1 = {
     *("snr", "si_sdr", "segsnr", "sdi", "pesq", "stoi", "estoi", "sdr", "sa_sdr", "pes", "eps", "csig", "cbak", "covl"),
-    *("ssnr", "pesq_label", *DETAIL_COLUMNS.keys() - {"estimate_path", "reference_path"}),
+    *("ssnr", "pesq_label", *DETAIL_COLUMNS.keys() - {"estimate_path", "reference_path"} - _CAME_WITH_OPTIONS),
 }
 
 
@@ -29,17 +41,14 @@ def read_csv(text: str, path: str) -> tuple[LinesByPlace, dict[str, Any]]:
     lines_by_width = Counter(len(values) for _, values in sheet.rows)
 
     lines: LinesByPlace = {}
-    outputs: dict[str, None] = {}
-    groups: dict[str, None] = {}
+    headers = []
     header: list[str] = []
     is_padded = False  # Whether spaces were added to line the columns up.
     for number, values in sheet.rows:
         if _is_header(map(column_key, values)):  # Files that were joined have several headers.
             header = _column_names([from_cell(heading.strip()) for heading in values])
             is_padded = any(heading != heading.strip() for heading in values if heading.strip())
-            roles = {name: _role(name, header) for name in header if name}
-            outputs |= {name: None for name, role in roles.items() if role == "output"}
-            groups |= {name: None for name, role in roles.items() if role == "label"}
+            headers.append(header)
             continue
         if not _fits(values, header, lines_by_width):
             raise ValueError(f"line {number} has {len(values)} cells under {len(header)} headings")
@@ -48,12 +57,21 @@ def read_csv(text: str, path: str) -> tuple[LinesByPlace, dict[str, Any]]:
             name: cell for name, cell in zip(header, texts, strict=False) if name and cell.strip()
         }
 
+    outputs: dict[str, None] = {}
+    groups: dict[str, None] = {}
+    for header in headers:
+        rule_columns = _rule_columns(header, lines)
+        roles = {name: _role(name, header, rule_columns) for name in header if name}
+        outputs |= {name: None for name, role in roles.items() if role == "output"}
+        groups |= {name: None for name, role in roles.items() if role == "label"}
     if _has_a_line_for_each_source(lines):
         groups.pop(SOURCE, None)
-    metrics = [name for name in outputs if stored_output(name, list(lines.values())).summarised]
+    metrics = [name for name in outputs if stored_output(name, list(lines.values()), groups).summarised]
     if sheet.delimiter != ",":  # Such a spreadsheet may write decimal commas.
         for cells in lines.values():
-            for name in cells.keys() & {*metrics, "delay_ms", "correlation", "seconds"}:
+            for name in (
+                cells.keys() & {*metrics, "delay_ms", "correlation", "seconds", "segment_start"} - groups.keys()
+            ):
                 cells[name] = cells[name].replace(",", ".")
     return lines, {"metrics": metrics, "groups": list(groups)}
 
@@ -87,7 +105,7 @@ def _column_names(headings: list[str]) -> list[str]:
     spellings = {}
     for key, heading in zip(keys, headings, strict=True):
         if key + RULE_SUFFIX in keys and heading + RULE_SUFFIX in headings:
-            for suffix in ("", HEADING_SUFFIX, RULE_SUFFIX):
+            for suffix in ("", *SUFFIXES):
                 spellings[key + suffix] = heading + suffix
 
     names = []
@@ -99,27 +117,52 @@ def _column_names(headings: list[str]) -> list[str]:
     return names
 
 
-def _role(name: str, header: list[str]) -> Literal["output", "label", "detail"]:
+def _is_in_order(header: list[str]) -> bool:
+    """Whether the columns are as they were written, so that the user's labels are those after `note`."""
+    columns = [column for column in header if column]
+    return columns[:2] == ["system", "id"] and set(LEADING_COLUMNS) <= set(columns[:5]) and "note" in columns
+
+
+def _is_after_note(name: str, header: list[str]) -> bool:
+    return _is_in_order(header) and header.index(name) > header.index("note")
+
+
+def _rule_columns(header: list[str], lines: LinesByPlace) -> set[str]:
+    """The columns that say how an output is summarised. A user's label such as `text_summary` holds other texts."""
+    columns = set()
+    for name in header:
+        if name.endswith(RULE_SUFFIX):
+            is_before_note = _is_in_order(header) and not _is_after_note(name, header)
+            holds_a_rule = any(is_rule(cells.get(name, "")) for cells in lines.values())
+            if is_before_note or (holds_a_rule and not name.startswith(GROUP_PREFIX)):
+                columns.add(name)
+    return columns
+
+
+def _role(name: str, header: list[str], rule_columns: set[str]) -> Literal["output", "label", "detail"]:
     """Whether a column holds a metric's output, a user's label, or one of the details that every result has.
 
-    Where the name leaves that open, its place decides: as they are written, the labels are the columns after `note`.
+    Where the name leaves that open, its place decides.
     """
-    columns = [column for column in header if column]
-    is_in_order = columns[:2] == ["system", "id"] and set(LEADING_COLUMNS) <= set(columns[:5]) and "note" in columns
-    is_after_note = is_in_order and columns.index(name) > columns.index("note")
+    is_after_note = _is_after_note(name, header)
     has_paths = "estimate_path" in header  # Then it is not of format 1, and a label with a name of ours has a prefix.
+    has_options = any(column + OPTIONS_SUFFIX in header for column in header)
 
-    if name + RULE_SUFFIX in header:
+    if name + RULE_SUFFIX in rule_columns:
         return "output"
-    if name in OUTPUTS and (name in _TAKEN_IN_FORMAT_1 or has_paths or not is_after_note):
+    if name in OUTPUTS and (name in _TAKEN_IN_FORMAT_1 or has_paths or has_options or not is_after_note):
         return "output"
 
-    described = name.removesuffix(HEADING_SUFFIX).removesuffix(RULE_SUFFIX)
-    describes_an_output = described != name and (described in OUTPUTS or described + RULE_SUFFIX in header)
-    if describes_an_output or name in LEADING_COLUMNS or name in _TAKEN_IN_FORMAT_1:
+    for suffix in SUFFIXES:
+        described = name.removesuffix(suffix)
+        if described != name and (described in OUTPUTS or described + RULE_SUFFIX in rule_columns):
+            return "label" if suffix == RULE_SUFFIX and name not in rule_columns else "detail"
+    if name in LEADING_COLUMNS or name in _TAKEN_IN_FORMAT_1:
         return "detail"
+    if name in _CAME_WITH_OPTIONS:
+        return "detail" if has_options else "label"
     if name in DETAIL_COLUMNS:
         return "detail" if has_paths else "label"
-    if is_after_note or not is_in_order:
+    if is_after_note or not _is_in_order(header):
         return "label"
     return "detail" if name == SOURCE else "output"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..corpus.recordings import Segment
 from ..rows import PATH_SEPARATOR, Row
 
 RANGE_DB = 80  # Of the spectrograms.
@@ -66,7 +67,7 @@ def excerpt(rows: Sequence[Row], focus: Row) -> Excerpt:
     for player, paths, delay_ms in _signals_of(rows, focus):
         players.append(player)
         try:
-            playable.append((player, _read(paths, delay_ms, player.row)))
+            playable.append((player, _read(paths, delay_ms, player.row, _segment_of(focus))))
         except _Unplayable as error:
             player.trouble = str(error)
     if not playable:
@@ -112,17 +113,21 @@ def _signals_of(rows: Sequence[Row], focus: Row) -> Iterator[tuple[Player, list[
                 yield Player(f"{name}, source {number}", row), [path], 0.0
 
 
-def _read(paths: list[str], delay_ms: float, row: Row | None) -> _Sound:
+def _segment_of(row: Row) -> Segment | None:
+    return None if row.segment_start is None else Segment(row.segment_start, row.seconds)
+
+
+def _read(paths: list[str], delay_ms: float, row: Row | None, segment: Segment | None) -> _Sound:
     """The sum of some files, in mono or stereo, with a delay taken out."""
     if not any(paths):
         raise _Unplayable(row.reason if row and row.reason else "The results hold no path for it.")
     for path in paths:
         if not os.path.isfile(path):
             raise _Unplayable(f"The audio is not at {path} any more.")
-    from ..audio import decoding  # It imports torch, which a page without audio does not need.
+    from ..audio import decoding, segments  # They import torch, which a page without audio does not need.
 
     try:
-        parts = [decoding.read(path) for path in paths]
+        parts = [decoding.read(path) if segment is None else segments.read(path, segment) for path in paths]
     except decoding.BadFile as error:
         raise _Unplayable(f"The audio cannot be read: {error}.") from error
     rate = parts[0].rate

@@ -103,7 +103,7 @@ class _SectionWriter:
         if not any(column.output.is_score for column in columns):  # Counts of dropped frames are not compared.
             return lines
 
-        compared = [] if self.baseline is None else [system for system in systems if system != self.baseline]
+        compared = [system for system in systems if columns[0].by_system[system].difference is not None]
         for system in compared:
             differences = [self._difference(column, system) for column in columns]
             lines.append([Entry(f"{system} vs {self.baseline}"), *differences])

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ...errors import InputError
 from ..corpus.names import system_names
-from ..row_format import DETAIL_COLUMNS, SOURCE, Cells
+from ..row_format import DETAIL_COLUMNS, GROUP_PREFIX, SOURCE, SUFFIXES, Cells
+from ..text import counted
 
 LinesByPlace: TypeAlias = dict[str, Cells]  # By where they are in their file, for messages: "line 2".
 
@@ -34,6 +35,7 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
         return reports[0]
     if len({report.per_source for report in reports}) > 1:
         raise InputError("Results with a row for each source cannot be shown beside results with a row for each file.")
+    reports = _with_labels_apart(reports)
     by_file = dict(zip(system_names(paths), reports, strict=True))
     facts = _merged_facts({file: report.facts for file, report in by_file.items()})
 
@@ -48,12 +50,34 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
         all_lines = [cells for of_file in lines_by_file.values() for cells in of_file]
         try:
             lines += merge_lines({str(number): cells for number, cells in enumerate(all_lines)}, facts["groups"])
+            facts["hints"] += _about_joined_files(system, lines_by_file)
         except ValueError:  # The files disagree about this system.
             for file, of_file in lines_by_file.items():
                 lines += [cells | {"system": f"{file}/{system}"} for cells in of_file]
             if system == baseline:
                 facts["baseline"] = f"{next(iter(lines_by_file))}/{system}"
     return StoredReport(lines, facts)
+
+
+def _with_labels_apart(reports: Sequence[StoredReport]) -> list[StoredReport]:
+    """Give a prefix to each label whose name another of the results uses for a metric."""
+    taken = {name + suffix for report in reports for name in report.facts["metrics"] for suffix in ("", *SUFFIXES)}
+    apart = []
+    for lines, facts in reports:
+        renamed = {label: GROUP_PREFIX + label for label in facts["groups"] if label in taken}
+        lines = [{renamed.get(name, name): value for name, value in cells.items()} for cells in lines]
+        groups = [renamed.get(label, label) for label in facts["groups"]]
+        apart.append(StoredReport(lines, facts | {"groups": groups}))
+    return apart
+
+
+def _about_joined_files(system: str, lines_by_file: Mapping[str, Sequence[Cells]]) -> list[str]:
+    """A hint if none of the results has all of a system's files. They may be parts of one test set, or several sets."""
+    ids_by_file = {file: {cells["id"] for cells in lines} for file, lines in lines_by_file.items()}
+    if set().union(*ids_by_file.values()) in ids_by_file.values():
+        return []
+    parts = " and ".join(f"{counted(len(ids), 'file')} of {file}" for file, ids in ids_by_file.items())
+    return [f"{system} pools {parts}. If those are different test sets, show each by itself."]
 
 
 def merge_lines(lines: LinesByPlace, groups: Sequence[str]) -> list[Cells]:

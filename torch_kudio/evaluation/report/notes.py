@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ...measures import PERFECT_DB
+from .. import scored_with
 from ..rows import Row
 from ..text import counted, listed
 from .summary import ScoreArrays
@@ -38,16 +38,62 @@ def about_kinds(arrays: ScoreArrays) -> Iterator[str]:
             yield f"{name} holds scores of different kinds, which are not compared: {listed(kinds, 9)}."
 
 
-def about_perfect_baseline(arrays: ScoreArrays) -> Iterator[str]:
-    """One line for each ratio in which the baseline leaves nothing to improve on some files."""
-    for output, _, rows in arrays.columns.values():
-        if not output.is_ratio or len(arrays.systems) == 1:
-            continue
-        files = [row.name for row in rows if row.system == arrays.baseline and row.scores[output.name] >= PERFECT_DB]
-        if files:
+def about_obstacles(arrays: ScoreArrays) -> Iterator[str]:
+    """One line for each reason why some files of a system have no difference from the baseline."""
+    labels: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}  # By the system, the reason and the files.
+    for column in arrays.columns.values():
+        files_by_cause: dict[tuple[str, str], list[str]] = {}
+        for row, reason in column.obstacles.items():
+            files_by_cause.setdefault((row.system, reason), []).append(row.name)
+        for (system, reason), files in files_by_cause.items():
+            if column.output.is_score:
+                labels.setdefault((system, reason, tuple(files)), []).append(column.output.label)
+    for (system, reason, names), columns in labels.items():
+        where = f"{counted(len(names), 'file')}: {listed(names)}"
+        yield f"{system}: no difference is taken in {', '.join(columns)}, as {reason} ({where})"
+
+
+def about_stem_groups(arrays: ScoreArrays) -> Iterator[str]:
+    """One line for each stem that the systems have scored beside different stems."""
+    dependent = []
+    for output, _, rows, *_ in arrays.columns.values():
+        options = scored_with.words_of(rows[0].scored_with.get(output.name)) if rows else []
+        if output.is_score and scored_with.STEMS_TOGETHER in options:
+            dependent.append(output.label)
+
+    systems_by_group: dict[str | None, dict[str, dict[str, None]]] = {}  # By the stem first.
+    for row in arrays.rows:
+        if row.stem_group is not None and row.scores:
+            systems_by_group.setdefault(row.source, {}).setdefault(row.stem_group, {})[row.system] = None
+    for stem, groups in systems_by_group.items():
+        if dependent and len(groups) > 1:
+            ways = [f"in {group} for {', '.join(systems)}" for group, systems in groups.items()]
             yield (
-                f"{arrays.baseline}: {output.label} is over {PERFECT_DB}, which leaves nothing to improve, so no "
-                f"difference is taken ({counted(len(files), 'file')}: {listed(files)})"
+                f"{stem} is scored {' and '.join(ways)}. The stems beside it change {', '.join(dependent)}, so compare "
+                "only systems that have the same stems."
+            )
+
+
+def about_coverage(arrays: ScoreArrays) -> Iterator[str]:
+    """In joined results, one line for each system that was not run on all files. A failed file has its own note."""
+    ids_by_system: dict[str, set[str]] = {system: set() for system in arrays.systems}
+    metrics_by_system: dict[str, set[str]] = {system: set() for system in arrays.systems}
+    for row in arrays.rows:
+        metrics_by_system[row.system].update(row.scores)
+    shown = {column.output.name for column in arrays.columns.values() if not column.output.absent_is_best}
+    for row in arrays.rows:
+        has_all_scores = shown & metrics_by_system[row.system] <= row.scores.keys()
+        if has_all_scores or row.reasons or row.status != "ok":
+            ids_by_system[row.system].add(row.id)
+
+    if len(arrays.systems) > 1 and not set.intersection(*ids_by_system.values()):
+        yield "The systems have no file in common, so there is nothing to compare. Show each test set by itself."
+    for system, ids in ids_by_system.items():
+        lacking = [file for file in arrays.ids if file not in ids]
+        if lacking:
+            yield (
+                f"{system} lacks results for {len(lacking)} of the {len(arrays.ids)} files ({listed(lacking)}). Each "
+                "column covers only the files that every system has."
             )
 
 

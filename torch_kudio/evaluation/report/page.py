@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...measures import PERFECT_DB
 from .. import row_format
 from ..row_format import Cells
-from ..rows import Row
 from ..text import printable
 from . import excerpts, tables
 from .layout import Table
@@ -24,6 +22,7 @@ def render(
     summary_tables: Sequence[Table],
     lines: Sequence[Cells],
     column_types: Mapping[str, str],
+    groups: Sequence[str],
     ranking: Ranking | None,
     *,
     legend: str,
@@ -53,7 +52,7 @@ def render(
         cards=_cards(arrays, ranking, has_paths) if ranking else [],
         has_paths=has_paths,
         range_db=excerpts.RANGE_DB,
-        data=_table_of_files(arrays, lines, column_types),
+        data=_table_of_files(arrays, lines, column_types, groups),
         legend=legend,
         notes=notes,
         about=about,
@@ -100,17 +99,20 @@ def _cards(arrays: ScoreArrays, ranking: Ranking, has_paths: bool) -> list[dict[
     return list(cards.values())
 
 
-def _table_of_files(arrays: ScoreArrays, lines: Sequence[Cells], column_types: Mapping[str, str]) -> dict[str, Any]:
+def _table_of_files(
+    arrays: ScoreArrays, lines: Sequence[Cells], column_types: Mapping[str, str], groups: Sequence[str]
+) -> dict[str, Any]:
     """The saved rows, column by column, for the page's script. Each metric is followed by its change from the baseline.
 
     A cell of text holds an index into `strings`, since texts repeat: systems share a clip's text, for one.
     """
     outputs = {column.output.name: column.output for column in arrays.columns.values()}
     of_several_kinds = {column.output.name for key, column in arrays.columns.items() if key != column.output.name}
-    names = row_format.readable_columns(column_types, outputs, without_headings_of=outputs.keys() - of_several_kinds)
+    names = row_format.readable_columns(
+        column_types, [*outputs, *groups], of_one_kind=outputs.keys() - of_several_kinds
+    )
     names = [name for name in names if any(name in cells for cells in lines)]
     names.sort(key=lambda name: name in ("status", "reason", "note"))  # These go last.
-    baseline_rows = {row.file_and_source: row for row in arrays.rows if row.system == arrays.baseline}
 
     columns = []
     strings: dict[str, int] = {}
@@ -120,8 +122,8 @@ def _table_of_files(arrays: ScoreArrays, lines: Sequence[Cells], column_types: M
             output = outputs[name]
             heading = printable(name if name in of_several_kinds else output.label)
             columns.append(_column_of_numbers(heading, values, output.decimals, output.scale))
-            if baseline_rows:
-                changes = [_change(name, row, baseline_rows.get(row.file_and_source)) for row in arrays.rows]
+            if arrays.baseline is not None:
+                changes = _changes(name, arrays)
                 columns.append(_column_of_numbers(f"Δ {heading}", changes, output.decimals, output.scale))
         elif column_types[name] == "float64":
             columns.append(_column_of_numbers(printable(name), values, decimals=2, scale=1))
@@ -138,12 +140,10 @@ def _column_of_numbers(heading: str, values: list[Any], decimals: int | None, sc
     return {"name": heading, "number": True, "decimals": decimals, "cells": cells}
 
 
-def _change(name: str, row: Row, baseline: Row | None) -> float | None:
-    """A row's score minus the baseline's, if both have one and they are of the same kind."""
-    if baseline is None or row is baseline or name not in row.scores or name not in baseline.scores:
-        return None
-    if row.output(name).heading != baseline.output(name).heading:
-        return None
-    if row.output(name).is_ratio and baseline.scores[name] >= PERFECT_DB:
-        return None
-    return row.scores[name] - baseline.scores[name]
+def _changes(name: str, arrays: ScoreArrays) -> list[float | None]:
+    """Each row's score minus the baseline's, whichever kind they are of."""
+    differences = {}
+    for column in arrays.columns.values():
+        if column.output.name == name:
+            differences.update(column.differences)
+    return [differences.get(row) for row in arrays.rows]

@@ -39,7 +39,7 @@ class Report:
     Args:
         rows: The result of each system on each file. A dict with the columns of `per_file` will do for each.
         metrics: The names of the metrics that tables show.
-        groups: The columns of `per_file` that came from a manifest.
+        groups: The columns of `per_file` that hold the user's labels, from a manifest or a pattern.
         baseline: The name of the system that the others are compared with, or None.
         unmatched: For each system, the names of its files that have no reference.
         hints: Advice to add to the `notes`.
@@ -121,7 +121,8 @@ class Report:
         for row in self._rows:
             scores = {name: score for name, score in row.scores.items() if name not in dropped}
             outputs = {name: output for name, output in row.outputs.items() if name not in dropped}
-            rows.append(replace(row, scores=scores, outputs=outputs))
+            options = {name: text for name, text in row.scored_with.items() if name not in dropped}
+            rows.append(replace(row, scores=scores, outputs=outputs, scored_with=options))
         return Report(
             rows,
             metrics=list(dict.fromkeys(chosen)),
@@ -164,7 +165,9 @@ class Report:
             *notes.about_files(self._rows, self.unmatched),
             *self._hints,
             *notes.about_kinds(self._arrays),
-            *notes.about_perfect_baseline(self._arrays),
+            *notes.about_coverage(self._arrays),
+            *notes.about_stem_groups(self._arrays),
+            *notes.about_obstacles(self._arrays),
         ]
 
     @property
@@ -251,6 +254,7 @@ class Report:
             [self._table(grouping, show_improved=True) for grouping in _groupings(by)],
             self._lines,
             self._column_types,
+            self.groups,
             find_worst(self._arrays, worst, worst_by),
             legend=self.legend,
             notes=self.notes,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...errors import InputError
-from ..row_format import Cells, column_types, stored_output
+from ..row_format import SUFFIXES, Cells, column_types, stored_output
 from ..spreadsheet import read_text
 from ..text import to_cell
 from .csv_reading import read_csv
@@ -18,6 +18,7 @@ FORMAT = "torch-kudio-report"
 FORMAT_VERSION = 2
 
 _STATUSES = ("ok", "skipped", "failed")
+_NO_NUMBER = ("nan", "na", "n/a", "#n/a", "<na>", "null")  # As pandas, R and spreadsheets write an empty cell.
 _TYPES_IN_WORDS = {"str": "text", "Int64": "a whole number", "float64": "a finite number", "boolean": "True or False"}
 
 
@@ -58,9 +59,12 @@ def _read_json(text: str, path: str) -> tuple[LinesByPlace, dict[str, Any]]:
     document = json.loads(text)
     if document["format"] != FORMAT:
         raise ValueError(f"its format is {document['format']!r}")
-    if document["format_version"] > FORMAT_VERSION:
+    version = document["format_version"]
+    if not str(version).replace(".", "", 1).isdecimal():
+        raise ValueError(f"its format_version is {version!r} and not a number")
+    if float(version) > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {document['format_version']}, and this release reads up to {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Open it with a newer release of torch_kudio."
         )
     lines = {f"row {number}": cells for number, cells in enumerate(document["per_file"], 1)}
@@ -75,8 +79,17 @@ def _checked(as_read: LinesByPlace, metrics: Sequence[str], groups: Sequence[str
         lines[place] = {name: value for name, value in cells.items() if value not in (None, "")}
 
     types = column_types(list(lines.values()), metrics, groups)
+    never_nan = {"reason", "note", "permutation", "stem_group", "estimate_path", "reference_path"}
+    never_nan |= {name + suffix for name in types for suffix in SUFFIXES}
+    never_nan -= {*groups}
     for place, cells in lines.items():
+        if "status" in cells:
+            cells["status"] = str(cells["status"]).strip().lower()
         for name in cells.keys() & types.keys():
+            holds_any_text = types[name] == "str" and name not in never_nan
+            if not holds_any_text and str(cells[name]).strip().lower() in _NO_NUMBER:
+                del cells[name]
+                continue
             try:
                 cells[name] = _as_type(cells[name], types[name])
             except (KeyError, TypeError, ValueError):
@@ -86,7 +99,7 @@ def _checked(as_read: LinesByPlace, metrics: Sequence[str], groups: Sequence[str
             raise ValueError(f"{place} needs a system, an id and a status ({', '.join(_STATUSES)})")
 
     for name in metrics:
-        parts = stored_output(name, list(lines.values())).parts
+        parts = stored_output(name, list(lines.values()), groups).parts
         for place, cells in lines.items():
             if name in cells and not all(part in cells for part in parts):
                 raise ValueError(f"{place} has {name} without {' and '.join(parts)}, which it is pooled from")

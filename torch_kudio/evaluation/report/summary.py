@@ -7,13 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...measures import PERFECT_DB, Output
-from ..corpus.stems import left_out
+from ...errors import warn
+from ...measures import Output
+from ..corpus.stems import left_out, mixture_for
 from ..rows import Row, output_in
-from ..text import natural
+from ..text import as_number, natural
+from .comparing import obstacle, rows_by_kind
 from .statistics import Interval, p_value, summarise
 
 AVERAGE = "average"  # In tables, it stands among the sources.
+_DIGITS_OF_A_FLOAT = 15
 
 
 class SystemScore(NamedTuple):
@@ -30,14 +33,14 @@ Block: TypeAlias = dict[str, dict[str, SystemScore]]  # The results of some file
 
 
 class TableColumn(NamedTuple):
-    """The scores of one metric that have the same heading, which are said to be of one *kind*.
-
-    Scores of different kinds, such as "PESQ (wb, LQO)" and "PESQ (nb, raw)", are never mixed or subtracted.
-    """
+    """The scores of one metric that are of one kind, such as "PESQ (wb, LQO)". `comparing.py` defines the kinds."""
 
     output: Output  # Its label is the whole heading, with the unit.
     values: dict[str, np.ndarray]  # Of the output and its parts, as `(systems, sources, files)` with NaN for gaps.
     rows: list[Row]  # Those that hold a score of this kind.
+    differences: dict[Row, float]  # From the baseline, for each row that can be compared with it.
+    obstacles: dict[Row, str]  # Why a row cannot, though the baseline has a score for its file.
+    is_compared: np.ndarray  # Where in `values` the rows with a difference are.
 
     @property
     def scores(self) -> np.ndarray:
@@ -63,6 +66,8 @@ class ScoreArrays:
             _indices([row.id for row in rows], self.ids),
         )
 
+        self.baseline_of = self._baselines()
+
         self.columns: dict[str, TableColumn] = {}
         for name in metrics:
             self.columns |= self._columns_of(output_in(rows, name))
@@ -79,8 +84,9 @@ class ScoreArrays:
         A block's key holds those values, followed by the source.
         """
         members_of_groups: dict[tuple[str, ...], np.ndarray] = {}
-        for row, system, source, file in zip(self.rows, *self._places, strict=True):
-            group = tuple(_label_of(row, name) for name in by)
+        labels = [_labels_of(self.rows, name) for name in by]
+        for index, (system, source, file) in enumerate(zip(*self._places, strict=True)):
+            group = tuple(of_rows[index] for of_rows in labels)
             if group not in members_of_groups:
                 members_of_groups[group] = np.zeros(self._shape, bool)
             members_of_groups[group][system, source, file] = True
@@ -96,47 +102,71 @@ class ScoreArrays:
                 blocks[(*group, source) if self.per_source else group] = block
         return blocks
 
+    def _baselines(self) -> dict[str, str]:
+        """The baseline of each system that is compared with one. A mixture may be there once for each set of stems."""
+        if self.baseline is None or self.baseline not in self.systems:
+            return {}
+        sources: dict[str, set[str]] = {system: set() for system in self.systems}
+        for row in self.rows:
+            sources[row.system].add(row.source or "")
+        baselines = {}
+        for system in self.systems:
+            mixture = mixture_for(self.baseline, sources[system])
+            if system not in (self.baseline, mixture):
+                baselines[system] = mixture if mixture in sources else self.baseline
+        return baselines
+
     def _source_selections(self) -> dict[str, list[int]]:
         """The sources behind each source's block, by their indices: each one alone, and then their average."""
         selections = {source: [index] for index, source in enumerate(self.sources)}
         if len(self.sources) > 1:
             single_stems = [index for index, source in enumerate(self.sources) if not _is_sum_of_stems(source)]
             # The accompaniment counts in the average of two stems, and not in that of four.
-            selections[AVERAGE] = single_stems if len(single_stems) > 1 else list(range(len(self.sources)))
+            name = AVERAGE
+            while name in selections:  # A stem may have this name.
+                name += " of all"
+            selections[name] = single_stems if len(single_stems) > 1 else list(range(len(self.sources)))
         return selections
 
     def _columns_of(self, output: Output) -> dict[str, TableColumn]:
         """A column for each kind of a metric's scores. The first kind has the metric's name as its key."""
-        kind_of_rows = self._kinds(output.name)
-        kinds = [kind for kind in dict.fromkeys(kind_of_rows) if kind is not None]
         columns: dict[str, TableColumn] = {}
-        for kind in kinds or [output.heading]:
-            is_of_kind = [kind_of_row == kind for kind_of_row in kind_of_rows]
-            values = {name: self._as_array(name, is_of_kind) for name in (output.name, *output.parts)}
+        for heading, rows in (rows_by_kind(self.rows, output.name) or {output.heading: []}).items():
+            values = {}
+            for name in (output.name, *output.parts):
+                values[name] = self._as_array({row: row.scores[name] for row in rows if name in row.scores})
             if not output.absent_is_best:
                 _drop_files_that_a_system_lacks(values[output.name])
-            rows = [row for row, chosen in zip(self.rows, is_of_kind, strict=True) if chosen]
-            key = _key_of_kind(output.name, kind) if columns else output.name
-            columns[key] = TableColumn(replace(output, label=kind, unit=""), values, rows)
+            key = _key_of_kind(output.name, heading) if columns else output.name
+            while key in columns:  # Options such as -60 and 60 differ only in what a key leaves out.
+                key += "_"
+            differences, obstacles = self._compared_rows(output, rows)
+            is_compared = ~np.isnan(self._as_array(differences))
+            headed = replace(output, label=heading, unit="")
+            columns[key] = TableColumn(headed, values, rows, differences, obstacles, is_compared)
         return columns
 
-    def _kinds(self, name: str) -> list[str | None]:
-        """The heading of each row's score, or None if it has none. Another recogniser or normaliser is another kind."""
-        methods = [row.text_about(name, "method") for row in self.rows]
-        methods_differ = len(set(methods) - {None}) > 1
-        kinds: list[str | None] = []
-        for row, method in zip(self.rows, methods, strict=True):
-            if name not in row.scores:
-                kinds.append(None)
-            elif methods_differ:
-                kinds.append(f"{row.output(name).heading} by {method}")
+    def _compared_rows(self, output: Output, rows: list[Row]) -> tuple[dict[Row, float], dict[Row, str]]:
+        """The `differences` and the `obstacles` of the rows of one kind."""
+        by_place = {(row.system, row.id, row.source): row for row in rows}
+        differences = {}
+        obstacles = {}
+        for row in rows:
+            if row.system not in self.baseline_of:
+                continue
+            baseline = by_place.get((self.baseline_of[row.system], row.id, row.source))
+            if baseline is None:
+                continue
+            reason = obstacle(output, row, baseline)
+            if reason:
+                obstacles[row] = reason
             else:
-                kinds.append(row.output(name).heading)
-        return kinds
+                differences[row] = row.scores[output.name] - baseline.scores[output.name]
+        return differences, obstacles
 
-    def _as_array(self, name: str, chosen_rows: Sequence[bool]) -> np.ndarray:
+    def _as_array(self, values: Mapping[Row, float]) -> np.ndarray:
         array = np.full(self._shape, math.nan)
-        array[self._places] = np.where(chosen_rows, [row.scores.get(name, math.nan) for row in self.rows], math.nan)
+        array[self._places] = [values.get(row, math.nan) for row in self.rows]
         return array
 
     def _results(self, column: TableColumn, members: np.ndarray, sources: list[int]) -> list[SystemScore]:
@@ -155,17 +185,15 @@ class ScoreArrays:
             masked = {name: np.where(mask, array[system, sources], math.nan) for name, array in column.values.items()}
             return {name: array[not_empty] for name, array in masked.items()}
 
-        baseline = self.systems.index(self.baseline) if self.baseline in self.systems else None
         results = []
         for system, mask in enumerate(counted):
             files = int(mask.any(0).sum())
             summary = summarise(output, values_of(system, mask))
-            if baseline is None or system == baseline:
+            if self.systems[system] not in self.baseline_of:
                 results.append(SystemScore(files, summary))
                 continue
-            paired = mask & counted[baseline]
-            if output.is_ratio:
-                paired &= column.scores[baseline, sources] < PERFECT_DB
+            baseline = self.systems.index(self.baseline_of[self.systems[system]])
+            paired = mask & counted[baseline] & column.is_compared[system, sources]
             difference, p, improved = _compared(output, values_of(system, paired), values_of(baseline, paired))
             results.append(SystemScore(files, summary, difference, p, improved))
         return results
@@ -210,10 +238,23 @@ def _key_of_kind(name: str, heading: str) -> str:
     return "_".join([name, *(word for word in words if word != name)])
 
 
-def _label_of(row: Row, name: str) -> str:
+def _labels_of(rows: Sequence[Row], name: str) -> list[str]:
+    """Each row's value of a label. A spreadsheet respells numbers, so 5, 5.0 and 05 are one value: the shortest."""
     if name == "sample_rate":
-        return "" if row.sample_rate is None else str(row.sample_rate)
-    return str(row.labels.get(name, ""))
+        return ["" if row.sample_rate is None else str(row.sample_rate) for row in rows]
+    labels = [str(row.labels.get(name, "")) for row in rows]
+
+    spellings: dict[float, list[str]] = {}
+    for label in sorted(set(labels), key=lambda label: (len(label), label)):
+        number = as_number(label)
+        if number is not None and len(label) <= _DIGITS_OF_A_FLOAT:
+            spellings.setdefault(number, []).append(label)
+    shortest: dict[str, str] = {}
+    for same in spellings.values():
+        if len(same) > 1:
+            warn(f"The values {' and '.join(same)} of {name} are the same number, so they are one group.")
+            shortest |= dict.fromkeys(same, same[0])
+    return [shortest.get(label, label) for label in labels]
 
 
 def _is_sum_of_stems(source: str) -> bool:

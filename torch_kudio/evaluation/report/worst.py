@@ -1,13 +1,14 @@
 """The files to listen to first: the worst, and those that lose most against the baseline."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...errors import InputError
-from ...measures import PERFECT_DB, Output
+from ...measures import Output
 from ..rows import Row
 from .layout import Entry, Table
-from .summary import ScoreArrays
+from .summary import ScoreArrays, TableColumn
 
 
 class RankedFile(NamedTuple):
@@ -16,14 +17,16 @@ class RankedFile(NamedTuple):
     row: Row
     value: float
     difference: float | None  # From the baseline.
+    heading: str  # That of its kind of score.
 
 
 class Ranking(NamedTuple):
-    """The worst files by one metric."""
+    """The worst files by one metric. Each kind of its scores has its own lists."""
 
     output: Output
     lists: dict[str, list[RankedFile]]  # By their titles.
-    scored_rows: set[Row]  # The rows that hold this kind of score.
+    scored_rows: set[Row]  # The rows that hold such a score.
+    has_losses: bool  # Whether some file is worse than its baseline.
 
     def score_of(self, row: Row | None) -> str:
         """A row's score as text, which is empty if it has none."""
@@ -43,7 +46,7 @@ class Ranking(NamedTuple):
         return [self._table(title, files, baseline) for title, files in self.lists.items() if files]
 
     def _table(self, title: str, files: list[RankedFile], baseline: str | None) -> Table:
-        header = [Entry(title), Entry("system"), Entry(self.output.label, maximize=self.output.maximize)]
+        header = [Entry(title), Entry("system"), Entry(files[0].heading, maximize=self.output.maximize)]
         if baseline is not None:
             header.append(Entry(f"vs {baseline}"))
         lines = []
@@ -84,28 +87,39 @@ def find_worst(arrays: ScoreArrays, count: int, by: str | None) -> Ranking | Non
     key = ranking_column(with_direction, by)
     if key is None:
         return None
-    output, _, rows = arrays.columns[key]
-    sign = 1 if output.maximize else -1  # It makes the worst the smallest.
+    output = arrays.columns[key].output
+    # The metric's own name stands for all of its kinds.
+    kinds = [column for other, column in arrays.columns.items() if key in (other, column.output.name)]
 
-    baseline_scores = {row.file_and_source: row.scores[output.name] for row in rows if row.system == arrays.baseline}
-    if output.is_ratio:
-        baseline_scores = {file: score for file, score in baseline_scores.items() if score < PERFECT_DB}
+    lists = {}
+    has_losses = False
+    for column in kinds:
+        of_kind = f" by {column.output.label}" if len(kinds) > 1 else ""
+        worst, losses = _ranked(column, arrays)
+        lists[f"worst files{of_kind}"] = worst[:count]
+        if arrays.baseline is not None:
+            lists[f"largest losses{of_kind}"] = losses[:count]
+            has_losses = has_losses or bool(losses)
+    output = replace(output, label=" and ".join(column.output.label for column in kinds))
+    return Ranking(output, lists, {row for column in kinds for row in column.rows}, has_losses)
+
+
+def _ranked(column: TableColumn, arrays: ScoreArrays) -> tuple[list[RankedFile], list[RankedFile]]:
+    """All files from the worst on, and those that are below their baseline from the largest loss on."""
+    output = column.output
+    sign = 1 if output.maximize else -1  # It makes the worst the smallest.
     files = []
-    for row in rows:
-        if row.system == arrays.baseline and len(arrays.systems) > 1:
-            continue
-        value = row.scores[output.name]
-        difference = value - baseline_scores[row.file_and_source] if row.file_and_source in baseline_scores else None
-        files.append(RankedFile(row, value, difference))
+    for row in column.rows:
+        if row.system in arrays.baseline_of or not arrays.baseline_of:
+            files.append(RankedFile(row, row.scores[output.name], column.differences.get(row), output.label))
+    files.sort(key=lambda file: file.row.name)  # This settles ties.
 
     def gain(file: RankedFile) -> float:
         return sign * (file.difference or 0)
 
-    lists = {"worst files": _once_each(sorted(files, key=lambda file: sign * file.value))[:count]}
-    if arrays.baseline is not None:
-        losses = [file for file in files if gain(file) < 0]
-        lists["largest losses"] = _once_each(sorted(losses, key=gain))[:count]
-    return Ranking(output, lists, set(rows))
+    worst = sorted(files, key=lambda file: sign * file.value)
+    losses = sorted([file for file in files if gain(file) < 0], key=gain)
+    return _once_each(worst), _once_each(losses)
 
 
 def _once_each(files: Iterable[RankedFile]) -> list[RankedFile]:

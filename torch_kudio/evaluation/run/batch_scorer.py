@@ -8,6 +8,7 @@ import torch
 
 from ...custom import is_out_of_memory
 from ...measures import Measure
+from ...scoring.aligning import DelaySearch
 from ...scoring.job import Job, run_jobs
 from ...scoring.preparation import prepare
 from ...scoring.signals import Signals
@@ -53,11 +54,15 @@ class BatchScorer:
 
     def add(self, clips: list[Clip]) -> None:
         """Start to score some clips."""
-        failed_rows = [row for clip in clips if not clip.estimates for row in clip.rows.values()]
-        if failed_rows:
-            self.deliver(failed_rows)
+        unscored_rows = [row for clip in clips if not clip.estimates for row in clip.rows.values()]
+        if unscored_rows:
+            self.deliver(unscored_rows)
 
-        waiting = sorted((clip for clip in clips if clip.estimates), key=lambda clip: clip.layout)
+        by_layout: dict[object, list[Clip]] = {}
+        for clip in clips:
+            if clip.estimates:
+                by_layout.setdefault(clip.layout, []).append(clip)
+        waiting = [clip for of_layout in by_layout.values() for clip in of_layout]
         while waiting:
             batch = batches.first_batch(waiting, self.budget)
             if not self._start(batch, self.device):
@@ -83,6 +88,8 @@ class BatchScorer:
         rows_of_clips = [clip.rows for clip in clips]
         lacks_text = self.has_text and clips[0].text is None
         measures = [measure for measure in self.settings.measures if not (lacks_text and measure.against == "text")]
+        if clips[0].misfit:
+            measures = [measure for measure in measures if measure.whole]
         try:
             batch = self._upload_and_catch_up(clips, device)
             with remarks.naming_files(rows_of_clips):
@@ -106,6 +113,8 @@ class BatchScorer:
                 clip.fail(f"refused: {refusal}" if measure.built_in else f"no score: {refusal}")
             if lacks_text and self.settings.reads_text:
                 clip.fail("missing: there is no text for this file")
+            if clip.misfit and not all(measure.whole for measure in self.settings.measures):
+                clip.fail(clip.misfit)
         self._running.append(_RunningBatch(job, rows_of_clips, batch.estimate.numel()))
         return True
 
@@ -140,8 +149,8 @@ class BatchScorer:
             measures,
             lengths=(batch.estimate_lengths, reference_lengths),
             text=None if clips[0].text is None else [clip.text for clip in clips],
-            align=self.settings.align,
-            max_delay=self.settings.max_delay,
+            align=clips[0].search is not None,
+            search=clips[0].search or DelaySearch(),
             permute=self.settings.permute,
             source_axis=-3,
             stems=self.settings.stems,
@@ -157,6 +166,9 @@ class BatchScorer:
         filler = RowFiller(columns, len(rows_of_clips), by_source=True)
         for clip, rows in enumerate(rows_of_clips):
             for source, row in rows.items():
-                if remarks.REFERENCE_NOT_FOUND not in row.reasons:  # The scores of such a row would mean nothing.
+                if remarks.REFERENCE_NOT_FOUND in row.reasons:  # The metrics that cut the files would mean nothing.
+                    whole = job.result([measure for measure in job.measures if measure.whole])
+                    RowFiller(whole, len(rows_of_clips), by_source=True).fill(row, clip, source)
+                else:
                     filler.fill(row, clip, source)
         self.deliver([row for rows in rows_of_clips for row in rows.values()])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ...errors import ItemWarning, KudioWarning, warn
-from ...scoring.aligning import lengths_differ
+from ...scoring.aligning import Delays, lengths_differ
 from ...scoring.signals import Signals
 from ..audio.clips import Clip, joined_paths
 from ..rows import Row
@@ -21,7 +21,7 @@ REFERENCE_NOT_FOUND = "too long: over twice the length of its reference, which w
 def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings) -> None:
     """Say in each row what was done to its audio. `signals` holds the clips as `(clips, sources, channels, time)`.
 
-    A row fails here if `align` has not found its reference in a much longer estimate.
+    A row fails here if `align` has not found its reference in a much longer estimate, and some metric cuts the files.
     """
     if not clips[0].references:
         for clip in clips:
@@ -31,7 +31,8 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
 
     uneven = lengths_differ(signals.pair, signals.delays).cpu().numpy()
     comparing = [measure for measure in settings.measures if measure.against == "reference"]
-    if all(measure.whole for measure in comparing):
+    cuts_files = not all(measure.whole for measure in comparing)
+    if clips[0].misfit or not cuts_files:
         remedy = "but both are scored whole"
     else:
         remedy = "so the estimate is cut or padded with zeros" if settings.stems else "so the longer is cut"
@@ -44,12 +45,12 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
             references = [clip.references[source] for source in sources]
 
             if signals.delays is not None:
-                delays = signals.delays.delay[index, sources, 0].tolist()  # All channels of a source have one delay.
-                correlations = signals.delays.correlation[index, sources, 0].tolist()
-                clear = signals.delays.clear[index, sources, 0].tolist()
-                for place in range(len(sources)):
-                    _note_alignment(row, estimates[place], references[place], correlations[place], clear[place])
-                _record_largest_delay(row, delays, correlations, clip.sample_rate)
+                # All channels of a source have one delay.
+                delays = Delays(*(tensor[index, sources, 0].cpu() for tensor in signals.delays))
+                _record_delays(row, delays, clip)
+                for place, is_clear in enumerate(delays.clear.tolist()):
+                    if not is_clear:
+                        _note_unclear_delay(row, estimates[place], references[place], cuts_files)
             if comparing and uneven[index, sources].any():
                 row.add_note(f"lengths differ, {remedy}")
             _note_silence(row, estimates, references)
@@ -80,22 +81,30 @@ def naming_files(rows_of_clips: Sequence[Mapping[int | None, Row]]) -> Iterator[
         warn(ItemWarning(message.replace("{}", "{ }")))  # Braces in a file's name must not pass for the placeholder.
 
 
-def _note_alignment(row: Row, estimate: np.ndarray, reference: np.ndarray, correlation: float, clear: bool) -> None:
-    if clear:
-        if correlation < 0:
-            row.add_note("inverted polarity, left as it is")
-    elif estimate.shape[-1] > 2 * reference.shape[-1] > 0:
+def _record_delays(row: Row, delays: Delays, clip: Clip) -> None:
+    """`delays` holds one for each of the row's sources. The row's own columns describe the largest."""
+    source = int(delays.delay.abs().argmax())
+    row.delay = int(delays.delay[source])
+    row.delay_ms = 1000 * row.delay / clip.sample_rate
+    if clip.search is None or clip.search.known is not None:
+        return
+
+    row.correlation = float(delays.correlation[source])
+    row.inverted = row.correlation < 0
+    row.clear_delays = delays.found[delays.clear].tolist()
+    row.weak_delays = delays.found[delays.unshifted].tolist()
+    row.unshifted = True if row.weak_delays else None
+    if (delays.clear & (delays.correlation < 0)).any():
+        row.add_note("inverted polarity, left as it is")
+    if (delays.clear & (delays.correlation.abs() < clip.search.min_correlation)).any():
+        row.add_note("correlates weakly, and is shifted because its delay agrees with those of the clear files")
+
+
+def _note_unclear_delay(row: Row, estimate: np.ndarray, reference: np.ndarray, cuts_files: bool) -> None:
+    if cuts_files and estimate.shape[-1] > 2 * reference.shape[-1] > 0:
         row.fail(REFERENCE_NOT_FOUND)
     elif not (_is_silent(estimate) or _is_silent(reference)):
         row.add_note("no clear delay, so scored without a shift")
-
-
-def _record_largest_delay(row: Row, delays: list[int], correlations: list[float], sample_rate: int) -> None:
-    source = max(range(len(delays)), key=lambda source: abs(delays[source]))
-    row.delay = delays[source]
-    row.delay_ms = 1000 * delays[source] / sample_rate
-    row.correlation = correlations[source]
-    row.inverted = correlations[source] < 0
 
 
 def _note_silence(row: Row, estimates: list[np.ndarray], references: list[np.ndarray]) -> None:

@@ -11,13 +11,15 @@ from ... import __version__
 from ...callbacks.pool import worker_count
 from ...scoring.fingerprint import fingerprint
 from ..audio import batches
-from ..audio.clips import ClipLoader, RecordingToScore
+from ..audio.clips import RecordingToScore
+from ..audio.loading import ClipLoader
 from ..corpus.recordings import Corpus, Recording
 from ..rows import Row
 from ..settings import Settings
 from .batch_scorer import BatchScorer
 from .journal import Journal, row_key
 from .ranks import Ranks
+from .weak_delays import to_score_again
 
 RowPlace: TypeAlias = tuple[str, str, str | None]  # Which row it is: its system, its id and its source.
 
@@ -48,7 +50,7 @@ def score_files(
         journal.keys = [key for keys_of_rank in ranks.gather(list(keys.values())) for key in keys_of_rank]
 
     rows = list(reused)
-    total = len(share) * sum(len(settings.sources_of(corpus, system)) for system in corpus.systems)
+    total = sum(len(_places(recording, system, corpus, settings)) for recording in share for system in corpus.systems)
     with _progress_bar(len(rows), total, ranks, progress) as advance:
 
         def deliver(new_rows: list[Row]) -> None:
@@ -60,9 +62,14 @@ def score_files(
         current_gpu = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
         with current_gpu, torch.no_grad():
             _score(to_score, corpus, settings, device, workers, deliver)
-            rows_of_ranks = ranks.gather(rows)
+            by_place = _of_all_ranks(rows, ranks)
 
-    by_place = {_place(row): row for rows_of_rank in rows_of_ranks for row in rows_of_rank}
+            # These rows depend on their system's other files, so the journal keeps them as they were before.
+            again = to_score_again(corpus, by_place.values())
+            shifted: list[Row] = []
+            _score(again[ranks.rank :: ranks.size], corpus, settings, device, workers, shifted.extend)
+            by_place |= _of_all_ranks(shifted, ranks)
+
     in_order = []
     for system in corpus.systems:
         for recording in corpus.recordings:
@@ -88,12 +95,16 @@ def _score(
         scorer.finish()
 
 
+def _of_all_ranks(rows: list[Row], ranks: Ranks) -> dict[RowPlace, Row]:
+    return {_place(row): row for rows_of_rank in ranks.gather(rows) for row in rows_of_rank}
+
+
 def _place(row: Row) -> RowPlace:
     return row.system, row.id, row.source
 
 
 def _places(recording: Recording, system: str, corpus: Corpus, settings: Settings) -> list[RowPlace]:
-    return [(system, recording.id, source) for source in settings.sources_of(corpus, system)]
+    return [(system, recording.id, source) for source in settings.sources_of(corpus, system, recording)]
 
 
 def _journal_keys(

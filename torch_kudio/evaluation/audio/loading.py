@@ -1,0 +1,142 @@
+"""Decodes a corpus's recordings into clips. A file that is missing or does not fit fails its rows here."""
+
+import math
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from ...scoring.aligning import DelaySearch
+from ..corpus.recordings import Corpus, Paths, Recording
+from ..corpus.stems import MIXTURE
+from ..settings import Settings
+from . import fitting
+from .clips import Clip, RecordingToScore, new_row
+from .decoding import BadFile
+from .reading import Decoded, read_all, segment_to_read
+from .stem_clips import Stem, clips_of_stems
+
+
+class ClipLoader:
+    """Decodes the recordings of a corpus."""
+
+    def __init__(self, corpus: Corpus, settings: Settings) -> None:
+        self.corpus = corpus
+        self.settings = settings
+        # A long recording is loaded for one system after another, so the last references are kept.
+        self._last_references: tuple[Recording, list[Decoded]] | None = None
+
+    def load(self, wanted: RecordingToScore) -> list[Clip]:
+        """A clip for each system. With stems, a system may have several."""
+        recording = wanted.recording
+        references = self._references(recording)
+        clips = []
+        for system in wanted.systems:
+            search = self.settings.search_for(system, wanted.usual_delay)
+            if self.settings.stems:
+                clips += self._clips_of_stems(recording, system, references, search)
+            else:
+                clips.append(self._clip(recording, system, references, search))
+        return clips
+
+    def load_ahead(self, chunks: Iterable[list[RecordingToScore]], threads: int) -> Generator[list[Clip], None, None]:
+        """The clips of each chunk in turn, while threads decode the next chunk. libsndfile works outside the GIL."""
+
+        def load_all(recordings: list[RecordingToScore]) -> list[Clip]:
+            return [clip for wanted in recordings for clip in self.load(wanted)]
+
+        def clips_of(futures: list[Future[list[Clip]]]) -> list[Clip]:
+            return [clip for future in futures for clip in future.result()]
+
+        loading: deque[list[Future[list[Clip]]]] = deque()
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="torch_kudio-decode")
+        try:
+            for chunk in chunks:
+                per_thread = math.ceil(len(chunk) / threads)
+                starts = range(0, len(chunk), per_thread)
+                loading.append([pool.submit(load_all, chunk[start : start + per_thread]) for start in starts])
+                if len(loading) > 1:
+                    yield clips_of(loading.popleft())
+            while loading:
+                yield clips_of(loading.popleft())
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _references(self, recording: Recording) -> list[Decoded]:
+        last = self._last_references  # Read once, since another thread may replace it.
+        if last is not None and last[0] is recording:
+            return last[1]
+        references = self._read_references(recording, recording.reference)
+        self._last_references = (recording, references)
+        return references
+
+    def _read_references(self, recording: Recording, paths: Paths) -> list[Decoded]:
+        files = self._read(recording, paths)
+        return [BadFile(f"reference {file}") if isinstance(file, BadFile) else file for file in files]
+
+    def _read(self, recording: Recording, paths: Paths) -> list[Decoded]:
+        if not paths:
+            return []
+        segment = segment_to_read(recording.segment, (recording.reference or paths)[0])
+        return read_all(paths, segment, self.settings)
+
+    def _clip(
+        self, recording: Recording, system: str, decoded_references: list[Decoded], search: DelaySearch | None
+    ) -> Clip:
+        """A clip with its audio, or with the first fault of its files in all of its rows."""
+        paths = recording.estimates[system]
+        clip = Clip({}, text=recording.text, estimate_paths=paths, search=search)
+        for index, source in enumerate(self.settings.sources_of(self.corpus, system, recording)):
+            if source is None:
+                clip.rows[None] = new_row(system, recording, None, paths, recording.reference)
+            else:
+                clip.rows[index] = new_row(system, recording, source, paths, recording.reference[index : index + 1])
+        if recording.fault:
+            clip.fail(recording.fault)
+            return clip
+        if len(recording.reference) < len(self.corpus.sources):
+            for row in clip.rows.values():
+                row.add_note(f"has {len(recording.reference)} of the {len(self.corpus.sources)} sources")
+
+        try:
+            self._add_audio(clip, decoded_references, self._read(recording, paths))
+        except BadFile as error:
+            clip.estimates = []
+            clip.fail(str(error))
+        return clip
+
+    def _add_audio(self, clip: Clip, decoded_references: list[Decoded], decoded_estimates: list[Decoded]) -> None:
+        rows = list(clip.rows.values())
+        references = fitting.checked(decoded_references)
+        if references:
+            fitting.record_format(rows, references)
+        estimates = fitting.checked(decoded_estimates)
+        if not references:
+            fitting.record_format(rows, estimates)
+        standard = references[0] if references else estimates[0]  # The others must fit this one.
+
+        for estimate in estimates:
+            clip.misfit = clip.misfit or fitting.misfit_in_length(estimate, standard, clip.search)
+        if clip.misfit and not any(measure.whole for measure in self.settings.measures):
+            raise BadFile(clip.misfit)
+
+        fitted = [fitting.fitted(estimate, standard, rows) for estimate in estimates]
+        channels = max(len(fitted[0]), len(standard.samples))
+        clip.estimates = fitting.with_channels(fitted, channels)
+        clip.references = fitting.with_channels([reference.samples for reference in references], channels)
+        clip.sample_rate = standard.rate
+
+    def _clips_of_stems(
+        self, recording: Recording, system: str, decoded_references: list[Decoded], search: DelaySearch | None
+    ) -> list[Clip]:
+        parts = _stems(self.corpus.sources, recording.reference, decoded_references)
+        estimate_paths = recording.estimates[system]
+        estimates = _stems(self.corpus.stems_by_system[system], estimate_paths, self._read(recording, estimate_paths))
+
+        sums = [stem for stem in recording.further_references if stem in estimates and stem != MIXTURE]
+        sum_paths = tuple(recording.further_references[stem] for stem in sums)
+        supplied_sums = _stems(sums, sum_paths, self._read_references(recording, sum_paths))
+        return clips_of_stems(recording, system, parts, supplied_sums, estimates, search)
+
+
+def _stems(names: Iterable[str], paths: Paths, decoded: list[Decoded]) -> dict[str, Stem]:
+    return {name: Stem(path, audio) for name, path, audio in zip(names, paths, decoded, strict=True)}

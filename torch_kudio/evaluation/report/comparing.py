@@ -1,0 +1,75 @@
+"""Which scores may be pooled or subtracted: only those that were made alike.
+
+Scores of one *kind* have the same heading, method and options. Each kind gets a column of its own, and only within a
+column is anything pooled. Two scores of one kind on one file are subtracted unless `obstacle` finds a reason not to.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...measures import PERFECT_DB, Output
+from .. import scored_with
+from ..rows import Row
+
+
+class _Kind(NamedTuple):
+    heading: str
+    method: str | None  # Such as the recogniser and the normaliser of WER.
+    options: str | None  # None in older results.
+
+
+def rows_by_kind(rows: Sequence[Row], name: str) -> dict[str, list[Row]]:
+    """The rows that have a score of a metric, under a heading that says what sets each kind apart.
+
+    The kinds come in the order of the systems and, within one system, in an order that does not depend on its files'.
+    """
+    scored = [row for row in rows if name in row.scores]
+    recorded = {row.scored_with[name] for row in scored if name in row.scored_with}
+    # Older results do not say how they were made. They count as like the others or, if those differ, as the defaults.
+    assumed = recorded.pop() if len(recorded) == 1 else scored_with.DEFAULTS
+
+    by_kind: dict[_Kind, list[Row]] = {}
+    for row in scored:
+        kind = _Kind(row.output(name).heading, row.text_about(name, "method"), row.scored_with.get(name, assumed))
+        by_kind.setdefault(kind, []).append(row)
+
+    systems = list(dict.fromkeys(row.system for row in rows))
+
+    def rank(kind: _Kind) -> tuple[object, ...]:
+        first_system = min(map(systems.index, {row.system for row in by_kind[kind]}))
+        is_narrowband = "(nb" in kind.heading  # Wideband PESQ is the one that goes by the plain name.
+        return first_system, is_narrowband, kind.options != scored_with.DEFAULTS, str(kind)
+
+    by_heading: dict[str, list[Row]] = {}
+    for kind in sorted(by_kind, key=rank):
+        by_heading.setdefault(_heading_among(kind, list(by_kind)), []).extend(by_kind[kind])
+    return by_heading
+
+
+def obstacle(output: Output, row: Row, baseline: Row) -> str | None:
+    """Why a row's score cannot be compared with the baseline's on the same file, or None if it can."""
+    if output.is_perfect(baseline.scores[output.name]):
+        return f"the baseline scores {PERFECT_DB} dB or more, which leaves nothing to improve"
+    if output.name not in row.scored_with or output.name not in baseline.scored_with:
+        return None
+
+    options = scored_with.words_of(row.scored_with[output.name])
+    if row.sample_rate != baseline.sample_rate:
+        return "the baseline was scored at another sample rate"
+    if scored_with.ALIGNED in options and ((row.unshifted and baseline.delay) or (baseline.unshifted and row.delay)):
+        return "only one of it and the baseline was shifted. Lower --min-correlation, or give a known --delay"
+    if scored_with.STEMS_TOGETHER in options and row.stem_group != baseline.stem_group:
+        return "the baseline has other stems beside this one"
+    return None
+
+
+def _heading_among(kind: _Kind, kinds: Sequence[_Kind]) -> str:
+    """A kind's heading, with its method and its options where the other kinds' differ."""
+    heading = kind.heading
+    if len({other.method for other in kinds} - {None}) > 1:
+        heading += f" by {kind.method}"
+    own_options = []
+    for option in scored_with.words_of(kind.options):
+        if not all(option in scored_with.words_of(other.options) for other in kinds):
+            own_options.append(option)
+    return f"{heading} with {', '.join(own_options)}" if own_options else heading
