@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,13 @@ BATCH = 16
 INSTALL = "'torch-kudio[asr]'"
 
 
+class _Pretrained(NamedTuple):
+    model: Any
+    extractor: Any  # It turns samples into the model's input.
+    tokenizer: Any
+    commit: str | None  # Of the hub's repository. A folder has none.
+
+
 class Recognizer:
     """A model that is called with a list of clips and their sample rate, and returns the text of each.
 
@@ -29,9 +36,8 @@ class Recognizer:
         name = os.fspath(model)
         files = sorted(Path(name).glob("*")) if os.path.isdir(name) else []
         stamp = repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
-        self.model, self.processor = _load(name, stamp)
+        self.model, self.extractor, self.tokenizer, revision = _load(name, stamp)
 
-        revision = getattr(self.model.config, "_commit_hash", None)
         if files:  # A folder has no commit, so the sizes and times of its files stand for one.
             revision = hashlib.sha256(stamp.encode()).hexdigest()
         self.about = name  # Results record this as the model that gave them.
@@ -40,10 +46,12 @@ class Recognizer:
         if language:
             self.about += f" in {language}"
         self.options = _language_options(self.model, name, language)
+        self.language = self.options.get("language")
+        # Only Whisper's tokenizers have this table, from British to American words.
+        self.spellings: dict[str, str] = getattr(self.tokenizer, "english_spelling_normalizer", None) or {}
 
     def __call__(self, clips: Sequence[Tensor], sample_rate: int) -> list[str]:
-        extractor = self.processor.feature_extractor
-        rate = extractor.sampling_rate
+        rate = self.extractor.sampling_rate
         conversion.require_converter(sample_rate, rate)
         change = conversion.small_ratio(sample_rate, rate)
         pieces_of_clips = [list(_pieces(conversion.convert(clip.float(), change), rate)) for clip in clips]
@@ -53,7 +61,7 @@ class Recognizer:
         pieces_by_length: dict[int, list[Tensor]] = {}
         for pieces in pieces_of_clips:
             for piece in pieces:
-                heard_length = getattr(extractor, "n_samples", len(piece))
+                heard_length = getattr(self.extractor, "n_samples", len(piece))
                 pieces_by_length.setdefault(heard_length, []).append(piece)
 
         text_by_id: dict[int, str] = {}
@@ -74,18 +82,18 @@ class Recognizer:
         try:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
                 model = self.model.to(device)
-                features = self.processor.feature_extractor(arrays, sampling_rate=rate, return_tensors="pt").to(device)
+                features = self.extractor(arrays, sampling_rate=rate, return_tensors="pt").to(device)
                 if model.config.is_encoder_decoder:
                     tokens = model.generate(**features, do_sample=False, num_beams=1, **self.options)
-                    return self.processor.tokenizer.batch_decode(tokens, skip_special_tokens=True)
-                return self.processor.tokenizer.batch_decode(model(**features).logits.argmax(-1))
+                    return self.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+                return self.tokenizer.batch_decode(model(**features).logits.argmax(-1))
         finally:
             logging.set_verbosity(verbosity)
 
 
 @functools.lru_cache(maxsize=2)
-def _load(name: str, stamp: str) -> tuple[Any, Any]:
-    """The model and its processor. `stamp` only makes the cache miss once a folder's files have changed."""
+def _load(name: str, stamp: str) -> _Pretrained:
+    """Load a model. `stamp` only makes the cache miss once a folder's files have changed."""
     transformers = require("transformers", "WER and CER", INSTALL)
     try:
         # Loading draws random numbers, and builds tensors that must outlive any inference mode.
@@ -93,7 +101,10 @@ def _load(name: str, stamp: str) -> tuple[Any, Any]:
             generates = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder
             model_class = transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC
             model = model_class.from_pretrained(name).float().eval()
-            return model, transformers.AutoProcessor.from_pretrained(name)
+            # `AutoProcessor` would also load a language model that is saved with these, which greedy decoding ignores.
+            extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            return _Pretrained(model, extractor, tokenizer, _cached_commit(transformers, name))
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(
@@ -102,14 +113,23 @@ def _load(name: str, stamp: str) -> tuple[Any, Any]:
         ) from error
 
 
+def _cached_commit(transformers: Any, name: str) -> str | None:
+    """The commit of a model that has just been loaded. The hub's cache keeps its files in `snapshots/<commit>/`."""
+    if os.path.exists(name):
+        return None
+    folder = Path(transformers.utils.cached_file(name, "config.json", local_files_only=True)).parent
+    return folder.name if folder.parent.name == "snapshots" else None
+
+
 def _language_options(model: Any, name: str, language: str | None) -> dict[str, str]:
     """The arguments of `generate` that make a multilingual Whisper model transcribe, in this language if given."""
     generation_config = getattr(model, "generation_config", None)
     language_tokens = getattr(generation_config, "lang_to_id", None)
+    is_english_only = getattr(generation_config, "is_multilingual", None) is False  # It may still list languages.
     codes_by_name = require("transformers.models.whisper.tokenization_whisper", "WER", INSTALL).TO_LANGUAGE_CODE
     code = codes_by_name.get(language.lower(), language.lower()) if language else language
 
-    if not language_tokens:
+    if is_english_only or not language_tokens:
         if code not in (None, "en"):
             raise InputError(f"{name} cannot be told a language. Leave it out, or choose a multilingual Whisper model.")
         return {}

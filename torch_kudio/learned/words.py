@@ -1,11 +1,8 @@
 """Word and character error rates: what a recogniser hears, against a text or what it hears in the reference."""
 
-import functools
 import math
 import os
-import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,15 +13,18 @@ from ..callbacks.context import Context
 from ..callbacks.dispatch import clips, digest
 from ..catalog.signatures import name_of
 from ..convention import PairLengths, Signal, WholePair, as_whole_pair
-from ..errors import InputError, KudioError, require
+from ..errors import InputError, ItemWarning, KudioError, require, warn
 from ..formulas import FormulaResult, Sharing, metric
 from ..measures import MAIN
 from ..scores import Scores
+from .doubts import NO_WORD_BOUNDARIES, doubt_about
+from .normalizers import NormalizerLike, choose_normalizer, is_chinese_or_japanese, join_chinese_and_japanese
 from .recognition import DEFAULT_MODEL, INSTALL, Recognizer
 
 Recognize: TypeAlias = Callable[[Sequence[Tensor], int], Sequence[str]]
 RecognizerLike: TypeAlias = str | os.PathLike[str] | Recognize
-Normalizer: TypeAlias = str | Callable[[str], str]
+
+_CHINESE_AND_JAPANESE_CODES = ("zh", "yue", "ja")
 
 
 class _Heard(NamedTuple):
@@ -36,6 +36,8 @@ class _Heard(NamedTuple):
     skipped: list[bool]
     model: str
     texts_were_given: bool  # Otherwise they are the transcripts of the references.
+    language: str | None  # The code of the language that the model was told.
+    spellings: Mapping[str, str]  # The model's table from British to American words, which may be empty.
 
 
 @metric
@@ -47,7 +49,7 @@ def wer(
     lengths: PairLengths = None,
     recognizer: RecognizerLike = DEFAULT_MODEL,
     language: str | None = None,
-    normalizer: Normalizer = "basic",
+    normalizer: NormalizerLike = "basic",
     context: Context | None = None,
 ) -> FormulaResult:
     """Word error rate. Users reach it by its name, through `score`, which supplies the texts."""
@@ -65,7 +67,7 @@ def cer(
     lengths: PairLengths = None,
     recognizer: RecognizerLike = DEFAULT_MODEL,
     language: str | None = None,
-    normalizer: Normalizer = "basic",
+    normalizer: NormalizerLike = "basic",
     context: Context | None = None,
 ) -> FormulaResult:
     """Character error rate, likewise."""
@@ -107,7 +109,9 @@ def _listen(
     if unheard:
         transcripts.update(zip(unheard, _transcribe(recognize, list(unheard.values()), sample_rate), strict=True))
 
-    heard = _Heard([], [], [], [], model_name, texts_were_given=given_texts is not None)
+    heard = _Heard([], [], [], [], model_name, texts_were_given=given_texts is not None, language=None, spellings={})
+    if isinstance(recognize, Recognizer):
+        heard = heard._replace(language=recognize.language, spellings=recognize.spellings)
     for index, item in enumerate(items):
         if item is None:
             transcript = text = ""
@@ -121,25 +125,40 @@ def _listen(
     return heard
 
 
-def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, characters: bool) -> FormulaResult:
+def _error_rates(heard: _Heard, pair: WholePair, choice: NormalizerLike, *, characters: bool) -> FormulaResult:
     """Each item's rate, the two counts that a corpus's rate is pooled from, and the texts behind them.
 
     In an item's own rate, an empty text counts as one word.
     """
     edit_distance = require("rapidfuzz.distance", "WER and CER", INSTALL).Levenshtein.distance
-    normalize = normalizer if callable(normalizer) else _normalizer(normalizer)
+    normalizer = choose_normalizer(choice, heard.spellings)
+
+    def normalized(text: str) -> str:
+        text = " ".join(normalizer.function(text).split())
+        return join_chinese_and_japanese(text) if characters else text
 
     def units(text: str) -> Sequence[str]:
-        words = normalize(text).split()
-        return " ".join(words) if characters else words
+        return text if characters else text.split()
 
     counts = []
-    for transcript, text, failed in zip(heard.transcripts, heard.texts, heard.failed, strict=True):
-        if failed:
+    items_by_doubt: dict[str, list[int]] = {}
+    for index in range(len(heard.texts)):
+        if heard.failed[index] or heard.skipped[index]:
             counts.append((math.nan, math.nan))
-        else:
-            heard_units, expected_units = units(transcript), units(text)
-            counts.append((edit_distance(heard_units, expected_units), len(expected_units)))
+            continue
+        transcript = normalized(heard.transcripts[index])
+        text = normalized(heard.texts[index])
+        counts.append((edit_distance(units(transcript), units(text)), len(units(text))))
+
+        doubt = doubt_about(transcript, text, text_was_given=heard.texts_were_given)
+        if doubt:
+            items_by_doubt.setdefault(doubt, []).append(index)
+        # A user's own normaliser may split such a text into words.
+        if not characters and not callable(choice) and is_chinese_or_japanese(text):
+            items_by_doubt.setdefault(NO_WORD_BOUNDARIES, []).append(index)
+    for doubt, items in items_by_doubt.items():
+        warn(ItemWarning(doubt, items, pair.shape))
+
     device = pair.estimate.device
     errors, total = torch.tensor(counts, dtype=pair.dtype, device=device).reshape(-1, 2).unbind(-1)
     skipped = torch.tensor(heard.skipped, dtype=torch.bool, device=device)
@@ -147,13 +166,18 @@ def _error_rates(heard: _Heard, pair: WholePair, normalizer: Normalizer, *, char
     def as_scores(values: Tensor) -> Scores:
         return Scores(values.masked_fill(skipped, math.nan), skipped).shaped(pair.shape, pair.dtype)
 
-    method = f"{heard.model}, normalised by {name_of(normalizer) if callable(normalizer) else normalizer}"
+    # A table has a column for each method, so the method must be the same for every text of a corpus.
+    method = f"{heard.model}, normalised by {normalizer.name}"
+    if characters and heard.language in _CHINESE_AND_JAPANESE_CODES:
+        method += ", without spaces"
+    # A report points out results whose texts differ, and so also those in which these spaces were counted.
+    texts = [join_chinese_and_japanese(text) for text in heard.texts] if characters else heard.texts
     fields: dict[str, Scores | list[str]] = {
         MAIN: as_scores(errors / total.clamp(min=1)),
         "errors": as_scores(errors),
         "total": as_scores(total),
         "transcript": heard.transcripts,
-        "text": heard.texts,
+        "text": texts,
         "method": [method] * len(counts),
     }
     # Against the reference's transcript, the field calls it the differential rate: dWER.
@@ -176,15 +200,3 @@ def _transcribe(recognize: Recognize, signals: list[Tensor], sample_rate: int) -
             f"{name_of(recognize)} must return a string for each of {len(signals)} clips, not {texts!r:.80}."
         )
     return texts
-
-
-@functools.cache
-def _normalizer(name: str) -> Callable[[str], str]:
-    if name == "basic":
-        strip = require("jiwer", "WER and CER", INSTALL).RemovePunctuation()
-        return lambda text: strip(re.sub(r"[-/\u2010-\u2015]", " ", unicodedata.normalize("NFKC", text).lower()))
-    if name == "english":
-        return require("transformers.models.whisper.english_normalizer", "WER", INSTALL).EnglishTextNormalizer({})
-    if name != "none":
-        raise InputError(f"The normalizer must be 'basic', 'english', 'none' or a function, not {name!r}.")
-    return str
