@@ -1,28 +1,20 @@
-"""The recordings' transcripts, from a manifest's `text` column, a Kaldi `text` file, a folder of `.txt` or a dict."""
+"""Gives each recording its transcript, from a manifest's `text` column or by the names of those in `transcripts`."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection
 
 from ...errors import InputError
-from ..spreadsheet import read_text
 from ..text import listed
-from .listing import AUDIO_SUFFIXES, PathLike
+from .listing import AUDIO_SUFFIXES, MEDIA_SUFFIXES
 from .manifest import Manifest
-from .names import Key, last_part
-from .recordings import Corpus, Recording
+from .names import Key
+from .recordings import Corpus
+from .transcripts import Texts as Texts
+from .transcripts import Transcript, list_transcripts, read_transcripts
 
-Texts: TypeAlias = PathLike | Mapping[str, str]
-
-_TIMIT_SAMPLE_RANGE = re.compile(r"0 \d{4,} ")  # TIMIT's texts start with the numbers of their first and last sample.
-
-
-class _Transcript(NamedTuple):
-    name: str
-    text: str
+_MICROPHONE = re.compile(r"_mic\d+$", re.IGNORECASE)  # VCTK 0.92 has one text for `x_mic1` and `x_mic2`.
 
 
 def add_texts(corpus: Corpus, texts: Texts | None, manifest: Manifest | None, key: Key) -> None:
@@ -32,91 +24,78 @@ def add_texts(corpus: Corpus, texts: Texts | None, manifest: Manifest | None, ke
             for recording, row in zip(corpus.recordings, manifest.rows.values(), strict=True):
                 recording.text = row["text"]
         return
-    transcripts = _read_transcripts(texts)
-    _assign(corpus.recordings, _index_texts(transcripts, key), key)
-    if not corpus.has_text:
-        names = listed([transcript.name for transcript in transcripts])
-        ids = listed([recording.id for recording in corpus.recordings])
-        raise InputError(f"No name among the texts ({names}) matches a file ({ids}).")
+
+    transcripts = list_transcripts(texts)
+    transcripts_by_key = _index(transcripts, key)
+    ids = [recording.id for recording in corpus.recordings]
+    key_of_id = _match_with_any_microphone(ids, transcripts_by_key.keys(), key)
+    if not key_of_id:
+        names = listed([transcript.name for transcript in transcripts]) or "there are none"
+        raise InputError(
+            f"No name among the texts ({names}) matches a file ({listed(ids)}). Texts are .txt files that are named "
+            "like the audio, lines with a name and its text, or a table with the headings id (or path) and text."
+        )
+
+    needed = [transcript for text_key in key_of_id.values() for transcript in transcripts_by_key[text_key]]
+    text_of = read_transcripts(needed)
+    for recording in corpus.recordings:
+        if recording.id in key_of_id:
+            first, *others = transcripts_by_key[key_of_id[recording.id]]
+            if any(text_of[other] != text_of[first] for other in others):
+                raise InputError(f"There are two different texts for {first.name!r}. Remove one.")
+            recording.text = text_of[first]
 
 
-def _read_transcripts(texts: Texts) -> list[_Transcript]:
-    if isinstance(texts, Mapping):
-        return [_Transcript(str(name), text) for name, text in texts.items()]
-    if not isinstance(texts, (str, os.PathLike)):
-        raise InputError(f"text must be a path or a dict from ids to texts, not {type(texts).__name__}.")
-    path = Path(texts)
-    return _read_folder(path) if path.is_dir() else _read_kaldi_text(path)
+def _index(transcripts: list[Transcript], key: Key) -> dict[str, list[Transcript]]:
+    """The transcripts that rank first under each key. A name with an audio extension also counts without it."""
+    index: dict[str, list[Transcript]] = {}
+    for transcript in sorted(transcripts, key=lambda transcript: transcript.rank):
+        stem, suffix = os.path.splitext(transcript.name)
+        is_audio = suffix.lower() in AUDIO_SUFFIXES or suffix.lower() in MEDIA_SUFFIXES
+        for name in [transcript.name, stem] if is_audio else [transcript.name]:
+            best = index.setdefault(key(name), [])
+            if not best or best[0].rank == transcript.rank:
+                best.append(transcript)
+    return index
 
 
-def _read_kaldi_text(path: Path) -> list[_Transcript]:
-    """Read a file in which each line has a name and then its text, which may be empty."""
-    transcripts = []
-    for line in read_text(str(path)).split("\n"):
-        fields = line.split(maxsplit=1)
-        if not fields:
-            continue
-        text = fields[1].strip() if len(fields) > 1 else ""
-        transcripts.append(_Transcript(fields[0], text))
-    return transcripts
+def _match_with_any_microphone(ids: list[str], text_keys: Collection[str], key: Key) -> dict[str, str]:
+    """The key of each id's text. An id that has no text of its own is tried again without its microphone."""
+    matches = _match(ids, text_keys, key)
+    utterances = {recording_id: _MICROPHONE.sub("", recording_id) for recording_id in ids}
+    retried = [recording_id for recording_id in ids if utterances[recording_id] != recording_id]
+    if retried:
+        shared_matches = _match(set(utterances.values()), text_keys, key)
+        for recording_id in retried:
+            if utterances[recording_id] in shared_matches:
+                matches.setdefault(recording_id, shared_matches[utterances[recording_id]])
+    return matches
 
 
-def _read_folder(folder: Path) -> list[_Transcript]:
-    """Read the `.txt` files in a folder and below it. Each holds one text, which is named after the file."""
-    transcripts = []
-    for file in sorted(folder.rglob("*.[tT][xX][tT]")):
-        if file.name.startswith("."):
-            continue
-        if file.name.endswith(".trans.txt"):  # LibriSpeech has a Kaldi file for each chapter.
-            transcripts += _read_transcripts(file)
-        else:
-            name = file.relative_to(folder).with_suffix("").as_posix()
-            transcripts.append(_Transcript(name, read_text(str(file)).strip()))
-    if all(_TIMIT_SAMPLE_RANGE.match(transcript.text) for transcript in transcripts):
-        return [_Transcript(name, text.split(" ", 2)[2]) for name, text in transcripts]
-    return transcripts
+def _match(ids: Collection[str], text_keys: Collection[str], key: Key) -> dict[str, str]:
+    """The key of the first text that fits each id, if any does. The two may start from different folders.
 
-
-def _index_texts(transcripts: list[_Transcript], key: Key) -> dict[str, str]:
-    """The texts by the keys of their names. A name may repeat only with the same text."""
-    texts: dict[str, str] = {}
-    for name, text in transcripts:
-        if not isinstance(text, str):
-            raise InputError(f"The text of {name} must be a string, not {type(text).__name__}.")
-        first_text = texts.setdefault(key(name), text)
-        if first_text != text:
-            raise InputError(f"There are two different texts for {name!r}. Remove one.")
-    return texts
-
-
-def _assign(recordings: list[Recording], texts: dict[str, str], key: Key) -> None:
-    """Give each recording the first text that fits it, if any does.
-
-    1. The text is named by the recording's id.
-    2. The text is named by the id without its folders.
-    3. The two names are equal without their folders, and no other recording or text shares that short name.
+    1. The text is named by the id, or by the id without its first folders.
+    2. The two names end alike, and no other id or text has that ending.
     """
-    texts_by_short_name = _by_short_name(texts)
-    short_ids = [key(last_part(recording.id)) for recording in recordings]
-    short_id_counts = Counter(short_ids)
-    for recording, short_id in zip(recordings, short_ids, strict=True):
-        whole_id = key(recording.id)
-        if whole_id in texts:
-            recording.text = texts[whole_id]
-        elif short_id in texts:
-            recording.text = texts[short_id]
-        elif short_id_counts[short_id] == 1:
-            recording.text = texts_by_short_name.get(short_id)
+    endings_of_ids = {recording_id: [key(ending) for ending in _endings(recording_id)] for recording_id in ids}
+    id_counts = Counter(ending for endings in endings_of_ids.values() for ending in set(endings))
+    texts_by_ending: dict[str, list[str]] = {}
+    for text_key in text_keys:
+        for ending in _endings(text_key):
+            if id_counts[ending] == 1:
+                texts_by_ending.setdefault(ending, []).append(text_key)
+
+    matches = {}
+    for recording_id, endings in endings_of_ids.items():
+        named = [ending for ending in endings if ending in text_keys]
+        alike = [texts_by_ending[ending][0] for ending in endings if len(texts_by_ending.get(ending, ())) == 1]
+        if named or alike:
+            matches[recording_id] = (named or alike)[0]
+    return matches
 
 
-def _by_short_name(texts: dict[str, str]) -> dict[str, str]:
-    """The texts by their names without folders or audio extension. Those that then share a name are left out."""
-    audio_suffixes = tuple(AUDIO_SUFFIXES)
-    short_names = {}
-    for name in texts:
-        short_name = PurePosixPath(name).name
-        if short_name.endswith(audio_suffixes):
-            short_name = os.path.splitext(short_name)[0]
-        short_names[name] = short_name
-    counts = Counter(short_names.values())
-    return {short_name: texts[name] for name, short_name in short_names.items() if counts[short_name] == 1}
+def _endings(name: str) -> list[str]:
+    """From `a/b/c` to `a/b/c`, `b/c` and `c`."""
+    parts = name.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
