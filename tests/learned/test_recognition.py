@@ -48,6 +48,7 @@ def save_whisper(transformers, folder, *, multilingual):
     (folder / "vocab.json").write_text(json.dumps(ids))
     (folder / "merges.txt").write_text("#version: 0.2\n")
     (folder / "normalizer.json").write_text(json.dumps({"colour": "color"}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"additional_special_tokens": special}))
     transformers.WhisperFeatureExtractor().save_pretrained(folder)
 
     tokens = {"pad_token_id": 1, "bos_token_id": 1, "eos_token_id": 1, "decoder_start_token_id": 2}
