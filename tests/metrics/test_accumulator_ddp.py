@@ -22,6 +22,7 @@ pytestmark = [
 
 RATE = samples.SAMPLE_RATE
 NAMES = ["si_sdr", "stoi"] + ["pesq"] * bool(importlib.util.find_spec("pesq"))
+PESQ_NAMES = ("pesq", "pesq_pooled")
 SCENARIOS = {  # Rank 0 gets the even clips; rank 1 gets the odd ones, and clip 0 again.
     "integer ids": {"name": int},
     "string ids": {"name": "clip {}".format},
@@ -87,6 +88,19 @@ def validate(items, idle=False, fit=False):
     return {"logged": logged, "values": callback.values("val/si_sdr")}
 
 
+def pesq_at_a_rate_for_each_rank(rank):
+    """What the accumulators of PESQ give, or why they refuse, if rank 0 has 8 kHz and rank 1 has 16 kHz."""
+    rate, item = [8000, 16000][rank], clips()[0]
+    results = []
+    for metric in (metrics.PESQ(rate, workers=0), *(metrics.Score(name, rate, workers=0) for name in PESQ_NAMES)):
+        metric.update(item["estimate"], item["reference"])
+        try:
+            results.append(metric.compute())
+        except tk.InputError as error:
+            results.append(str(error))
+    return results
+
+
 def run_rank(folder):
     rank, results = int(os.environ["RANK"]), {}
     dist.init_process_group("gloo", init_method=f"file://{folder}/rendezvous", rank=rank, world_size=2)
@@ -106,6 +120,8 @@ def run_rank(folder):
             results[run.__name__, label] = result | {
                 "said": [str(w.message) for w in caught if w.category is tk.KudioWarning]
             }
+    if "pesq" in NAMES:
+        results["two rates"] = pesq_at_a_rate_for_each_rank(rank)
     torch.save(results, f"{folder}/{rank}.pt")
     dist.destroy_process_group()
 
@@ -144,6 +160,16 @@ def test_seven_items_on_two_ranks_give_the_one_process_result(ranks, label):
         torch.testing.assert_close(result["values"], values, equal_nan=True)
         assert result["counts"] == {"scored": 7 - skipped, "skipped": skipped, "failed": 0}
         assert len(result["said"]) == (skipped and rank == 0)
+
+
+def test_accumulators_pool_the_ranks_kinds_of_pesq_only_on_request(ranks):
+    pytest.importorskip("pesq")
+    item = clips()[0]
+    both = torch.stack([tk.pesq(item["estimate"], item["reference"], rate, workers=0) for rate in (8000, 16000)])
+    for results in ranks:
+        *refusals, pooled = results["two rates"]
+        assert all("PESQ (nb, LQO) and PESQ (wb, LQO), which do not compare" in text for text in refusals)
+        assert_mean(pooled, both)
 
 
 def test_a_rank_with_no_batch_joins_in(ranks):

@@ -1,5 +1,7 @@
 """What the callback takes from a step beyond a pair, and what it gives beyond means."""
 
+import pickle
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -109,15 +111,92 @@ def test_the_mixture_s_pesq_is_remembered_by_content(batches, monkeypatch):
     assert len(tasks) == 12 + 5 and len(callback._pesq_memory) == 2
 
 
-def test_kinds_of_pesq_are_not_mixed_in_silence(batches):
+RATES = [8000, 16000, 16000, 8000]
+
+
+@pytest.fixture
+def at_two_rates():
+    """Four clips as one step, with the PESQ of each estimate and of each mixture."""
     pytest.importorskip("pesq")
+    mixture, r = tk.samples.noisy_pair(clips=4, seconds=1, snr_db=15)
+    e = r + (mixture - r) * torch.tensor([0.1, 0.9, 0.2, 0.3])[:, None]
+    step = {"estimate": e, "reference": r, "mixture": mixture, "ids": torch.arange(4)}
+    scores = [torch.stack([tk.pesq(x[i], r[i], RATES[i], workers=0) for i in range(4)]) for x in (e, mixture)]
+    return step | {"sample_rate": torch.tensor(RATES)}, *scores
+
+
+def steps_of(whole, groups):
+    return [{key: value[group] for key, value in whole.items()} for group in groups]
+
+
+@pytest.mark.parametrize("groups", [[[0, 3], [1, 2]], [[1, 2], [0, 3]], [[0, 1, 2, 3]], [[2, 3], [0], [1, 3]]], ids=str)
+def test_each_kind_of_pesq_has_its_own_key(at_two_rates, groups):
+    whole, pesq, of_mixture = at_two_rates
+    callback = tk.lightning.ScoreCallback(RATE, "pesq,pesq_pooled", workers=0)
+    with pytest.warns(tk.KudioWarning, match=r"PESQ \(wb, LQO\) as pesq and PESQ \(nb, LQO\) as pesq_nb_lqo") as caught:
+        logged = validate(callback, steps_of(whole, groups))
+    assert sum(warning.category is tk.KudioWarning for warning in caught) == 1
+
+    expected = {}
+    for key, clips in {"pesq": [1, 2], "pesq_nb_lqo": [0, 3], "pesq_pooled": [0, 1, 2, 3]}.items():
+        expected[f"val/{key}"] = pesq[clips].mean().item()
+        expected[f"val/{key}_i"] = (pesq - of_mixture)[clips].mean().item()
+        assert callback.counts(f"val/{key}") == {"scored": len(clips), "skipped": 0, "failed": 0}
+    assert logged == pytest.approx(expected)
+
+    rows = callback.report().per_file
+    labels = {8000: "PESQ (nb, LQO)", 16000: "PESQ (wb, LQO)"}
+    assert rows["pesq_label"].tolist() == [labels[rate] for rate in rows["sample_rate"]]
+
+
+@pytest.mark.filterwarnings("ignore::torch_kudio.KudioWarning")
+def test_kinds_of_pesq_on_different_ranks_are_kept_apart(at_two_rates, monkeypatch):
+    from torch_kudio.lightning.batches import RankShare
+
+    whole, pesq, _ = at_two_rates
+    narrowband, wideband = steps_of(whole, [[0, 3], [1, 2]])
+    other_rank = tk.lightning.ScoreCallback(RATE, "pesq", workers=0)
+    validate(other_rank, [wideband])
+    sent = pickle.dumps(({None: RankShare.of(other_rank._last_epoch[0][0])}, {}))
+    monkeypatch.setattr("torch_kudio.lightning.callback.from_all_ranks", lambda local: [local, pickle.loads(sent)])
     callback = tk.lightning.ScoreCallback(RATE, "pesq", workers=0)
-    with pytest.warns(tk.KudioWarning, match=r"mixes PESQ \(nb, LQO\) and PESQ \(wb"):
-        validate(
-            callback,
-            [batch | {"sample_rate": rate, "mixture": None} for batch, rate in zip(batches, (RATE, 8000), strict=True)],
-        )
-    assert "different kinds" in callback.report().notes[-1]
+    gather = callback._gather
+    monkeypatch.setattr(callback, "_gather", lambda ranks: gather(2))
+    validate(callback, [narrowband])
+    assert_close(callback.values("val/pesq"), pesq[[1, 2]])
+    assert_close(callback.values("val/pesq_nb_lqo"), pesq[[0, 3]])
+
+
+@pytest.mark.filterwarnings("ignore::torch_kudio.KudioWarning")
+def test_each_stem_keeps_the_kinds_of_pesq_apart(at_two_rates):
+    whole, pesq, _ = at_two_rates
+    step = whole | {"mixture": None} | {key: whole[key][:, None, None] for key in ("estimate", "reference")}
+    logged = validate(tk.lightning.ScoreCallback(RATE, "pesq", stems=["voice"], workers=0), [step])
+    wide, narrow = pesq[[1, 2]].mean().item(), pesq[[0, 3]].mean().item()
+    expected = {"val/pesq": wide, "val/pesq/voice": wide, "val/pesq_nb_lqo": narrow, "val/pesq_nb_lqo/voice": narrow}
+    assert logged == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore::torch_kudio.KudioWarning")
+def test_each_kind_of_pesq_has_its_own_worst_clips(at_two_rates, tmp_path):
+    class Listener(lightning.pytorch.loggers.CSVLogger):
+        def log_audio(self, key, audios, step=None, **kwargs):
+            (captions[key],) = kwargs["caption"]
+
+    captions = {}
+    whole, pesq, _ = at_two_rates
+    validate(tk.lightning.ScoreCallback(RATE, "pesq", log_worst=1, workers=0), [whole], Listener(tmp_path))
+    assert len(captions) == 6
+    assert captions["val/worst_1/estimate"] == f"1: PESQ (wb, LQO) {pesq[1]:.3f}"
+    assert captions["val/worst_pesq_nb_lqo_1/estimate"] == f"3: PESQ (nb, LQO) {pesq[3]:.3f}"
+
+
+@pytest.mark.filterwarnings("error::torch_kudio.KudioWarning")
+def test_one_kind_of_pesq_keeps_its_name(at_two_rates):
+    whole, pesq, _ = at_two_rates
+    logged = validate(tk.lightning.ScoreCallback(RATE, "pesq", workers=0), steps_of(whole, [[0, 3]]))
+    assert list(logged) == ["val/pesq", "val/pesq_i"]
+    assert logged["val/pesq"] == pytest.approx(pesq[[0, 3]].mean().item())
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import torch
 
 from ..convention import PairLengths, Signal, WholePair, as_sample_rate, as_whole_pair
 from ..errors import InputError, ItemWarning, require, warn
-from ..formulas import FormulaResult, metric, shared
+from ..formulas import Fields, FormulaResult, Pending, metric, shared
 from ..measures import MAIN
 from ..scores import Scores
 from . import rates, worker
@@ -72,6 +72,25 @@ def pesq(
     in_pool = submit_pesq(pair, sample_rate, band, workers, memory)
     label = pesq_label(sample_rate, mode, scale).replace("PESQ", "{}")
     return FormulaResult(in_pool.then(lambda lqo: {MAIN: on_scale(lqo, scale)}), label)
+
+
+@metric
+def pesq_pooled(
+    estimate: Signal,
+    reference: Signal,
+    sample_rate: int,
+    *,
+    lengths: PairLengths = None,
+    workers: int | None = None,
+    context: Context | None = None,
+) -> Fields | Pending:
+    """PESQ as the URGENT challenge averages it: narrowband below 16 kHz and wideband from there up, as one kind.
+
+    The scores are those of `pesq` with its defaults. Only the label differs, which here is the same at every rate.
+    """
+    formula = pesq.formula  # type: ignore[attr-defined]
+    result: FormulaResult = formula(estimate, reference, sample_rate, lengths=lengths, workers=workers, context=context)
+    return result.fields
 
 
 def pesq_label(sample_rate: int, mode: str = "auto", scale: str = "lqo") -> str:

@@ -81,6 +81,11 @@ _ENTRIES = (
     _pesq("pesq"),
     _pesq("pesq_wb", mode="wb"),
     _pesq("pesq_nb", mode="nb"),
+    replace(
+        _pesq("pesq_pooled"),
+        source="torch_kudio.callbacks.perceptual:pesq_pooled",
+        outputs=(Output("pesq_pooled", label="PESQ (nb and wb pooled, LQO)"),),
+    ),
     _entry(
         "functional.intelligibility:stoi",
         Output("stoi", label="STOI", decimals=3),

@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..evaluation.filling import RowFiller
 from ..evaluation.rows import Row
 from ..measures import Output
@@ -18,6 +19,7 @@ from ..metrics.epoch import Epoch, interleaved
 from ..metrics.stems import Stems, split_by_stem, stem_names
 from ..scores import Scores
 from ..scoring.columns import Column, check_names_of_improvements, with_improvements
+from .kinds import LabelsByRate, keys_of_kinds, relabelled
 
 
 @dataclass
@@ -29,6 +31,7 @@ class ScoredBatch:
     ids: ledger.Ids
     sample_rates: list[int]  # One for all clips, or one for each entry of the first axis.
     stems: Stems
+    labels_by_rate: LabelsByRate = field(default_factory=dict)  # Empty if all clips have one rate.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,6 +64,25 @@ class ScoredBatch:
         by_tag = {ledger.tag_of(output.name): values for output, values in scores.items() if values is not None}
         return list(scores), ledger.encode(by_tag, self.ids)
 
+    def labels_of(self, name: str) -> list[str]:
+        """The kinds in a column: one label for all clips, or one for each entry of the first axis."""
+        label = self.estimate[name].output.label
+        if not self.labels_by_rate:
+            return [label]
+        return [self.labels_by_rate[rate].get(name, label) for rate in self.sample_rates]
+
+    def encode_kinds(self, name: str, labels: Sequence[str]) -> tuple[list[Output], Tensor]:
+        """What `encode` gives for one column, except that a record holds its kind's place in `labels` as its score."""
+        mixture = {name: self.mixture[name]} if name in self.mixture else {}
+        scores = split_by_stem(with_improvements({name: self.estimate[name]}, mixture), self.stems)
+        places = torch.tensor([labels.index(label) for label in self.labels_of(name)], device="cpu").float()
+        by_tag = {}
+        for output, values in scores.items():
+            if values is not None:
+                of_items = places.repeat_interleave(values.value.numel() // len(places))
+                by_tag[ledger.tag_of(output.name)] = values._replace(value=of_items.reshape(values.value.shape))
+        return list(scores), ledger.encode(by_tag, self.ids)
+
     def report_rows(self, names: Sequence[str]) -> list[list[Row]]:
         """For each clip, a row of the estimate and one of the mixture. With stems, each stem has its own rows."""
         if not names:
@@ -72,12 +94,15 @@ class ScoredBatch:
 
         rows_of_clips: list[list[Row]] = [[] for _ in names]
         for system, columns in systems.items():
-            filler = RowFiller(columns, len(names), by_source=bool(stems))
+            fillers = {}
+            for sample_rate in set(self.sample_rates):
+                at_this_rate = relabelled(columns, self.labels_by_rate.get(sample_rate, {}))
+                fillers[sample_rate] = RowFiller(at_this_rate, len(names), by_source=bool(stems))
             for clip, name in enumerate(names):
                 sample_rate = self.sample_rate_of(clip, len(names))
                 for index, stem in sources.items():
                     row = Row(system, name, stem, sample_rate=sample_rate)
-                    filler.fill(row, clip, index)
+                    fillers[sample_rate].fill(row, clip, index)
                     rows_of_clips[clip].append(row)
         return rows_of_clips
 
@@ -133,10 +158,63 @@ class RankShare(NamedTuple):
 
 
 def as_epoch(shares: Sequence[RankShare]) -> Epoch:
-    """The scores of all ranks. If batches gave different kinds of one output, such as of PESQ, they are mixed."""
-    outputs = {output.name: output for share in shares for output in share.outputs}
-    tags = {output: ledger.tag_of(name) for name, output in outputs.items()}
-    return Epoch(tags, interleaved([share.records for share in shares]))
+    """The scores of all ranks. Each kind of a score, such as of PESQ, has outputs of its own."""
+    outputs = [output for share in shares for output in share.outputs]
+    epoch = _epoch_of(outputs, [share.records for share in shares])
+    for name, keys in several_kinds(shares).items():
+        _split_by_kind(epoch, shares, name, keys)
+    return epoch
+
+
+def several_kinds(shares: Sequence[RankShare]) -> dict[str, dict[str, str]]:
+    """For each column that has several kinds in this epoch, the key of each kind by its label."""
+    labels_by_name: dict[str, set[str]] = {}
+    for share in shares:
+        for batch in share.batches:
+            for name in batch.estimate:
+                labels_by_name.setdefault(name, set()).update(batch.labels_of(name))
+    return {name: keys_of_kinds(name, labels) for name, labels in labels_by_name.items() if len(labels) > 1}
+
+
+def _epoch_of(outputs: Sequence[Output], records_of_ranks: Sequence[Tensor]) -> Epoch:
+    by_name = {output.name: output for output in outputs}
+    tags = {output: ledger.tag_of(name) for name, output in by_name.items()}
+    return Epoch(tags, interleaved(records_of_ranks))
+
+
+def _split_by_kind(epoch: Epoch, shares: Sequence[RankShare], name: str, keys: Mapping[str, str]) -> None:
+    """Replace a column's outputs, with those of its stems and its improvement, by a set of them for each kind.
+
+    The kinds are read as an epoch of their own. That puts them in the scores' order, and drops the same repeated ids.
+    """
+    outputs: list[Output] = []
+    records_of_ranks = []
+    for share in shares:
+        chunks = []
+        for batch in share.batches:
+            batch_outputs, records = batch.encode_kinds(name, list(keys))
+            outputs += batch_outputs
+            chunks.append(records)
+        records_of_ranks.append(ledger.joined(chunks))
+    kinds = _epoch_of(outputs, records_of_ranks)
+
+    mixed_names = {output.name for output in kinds.outputs}
+    mixed_tallies = {mixed: epoch.tallies.pop(mixed) for mixed in kinds.tallies}
+    epoch.outputs = [output for output in epoch.outputs if output.name not in mixed_names]
+    for place, (label, key) in enumerate(keys.items()):
+        if any(output.name == key for output in epoch.outputs):
+            raise InputError(f"{label} of {name} is logged as {key!r}. Give your metric of that name another one.")
+        for output in kinds.outputs:
+            of_kind = replace(_with_prefix(output, name, key), label=label)
+            epoch.outputs.append(of_kind)
+            if output.name in mixed_tallies:
+                is_of_kind = kinds.tallies[output.name].scores.value == place
+                (value, skipped), conflicts = mixed_tallies[output.name]
+                epoch.tallies[of_kind.name] = ledger.Tally(Scores(value[is_of_kind], skipped[is_of_kind]), conflicts)
+
+
+def _with_prefix(output: Output, old: str, new: str) -> Output:
+    return output.renamed(lambda name: new + name.removeprefix(old))
 
 
 def report_rows(batches_of_ranks: Sequence[Sequence[ScoredBatch]]) -> list[Row]:

@@ -19,13 +19,15 @@ from ..errors import DependencyError, InputError, require, warn
 from ..evaluation.report.report import Report
 from ..evaluation.row_format import check_names
 from ..evaluation.versions import package_versions
+from ..measures import Measure
 from ..metrics import ledger
 from ..metrics.epoch import announce, from_all_ranks
 from ..metrics.ledger import Tally
 from ..metrics.stems import Stems, checked_stems
 from ..scoring.job import Job
 from ..scoring.runnable import try_out
-from .batches import RankShare, ScoredBatch, as_epoch, report_rows
+from . import kinds
+from .batches import RankShare, ScoredBatch, as_epoch, report_rows, several_kinds
 from .keys import check_keys
 from .worst_clips import WorstClips
 
@@ -78,6 +80,8 @@ class ScoreCallback(Callback):
     - `sample_rate` (optional): one rate, or one for each clip.
 
     Skipped items are left out of a mean, and a failed item makes it NaN. Either gives one warning an epoch.
+
+    If an epoch has both kinds of PESQ, `pesq` is the mean of the wideband clips and `pesq_nb_lqo` that of the others.
 
     Args:
         sample_rate: In Hz, unless the step returns its own.
@@ -215,7 +219,7 @@ class ScoreCallback(Callback):
         for other in trainer.callbacks:  # type: ignore[attr-defined]
             if other is self or not isinstance(other, ScoreCallback):
                 continue
-            both = set(self.metrics) & set(other.metrics)
+            both = _logged_names(self.measures) & _logged_names(other.measures)
             if both:
                 raise InputError(
                     f"Two ScoreCallbacks would log {', '.join(sorted(both))} under one name. Give each its own "
@@ -296,7 +300,7 @@ class ScoreCallback(Callback):
         ids = _copy_of(returned.get("ids"))  # The step may reuse its own while this batch waits.
         self._waiting.append(_WaitingBatch(jobs, ids, sample_rates, dataloader))
         if self.log_worst:
-            worst = self._worst.setdefault(dataloader, WorstClips(self.log_worst))
+            worst = self._worst.setdefault(dataloader, WorstClips(self.log_worst, self.metrics[0]))
             worst.add(jobs, returned, ids, sample_rates, self.stems)
         self._collect(most_waiting=self.max_pending)
 
@@ -320,9 +324,9 @@ class ScoreCallback(Callback):
             if len(self._waiting) <= most_waiting and not all(job.done() for job in jobs):
                 return
             self._waiting.popleft()
-            estimate, mixture = scoring.collect(jobs)
+            estimate, mixture, labels_by_rate = kinds.collect(jobs, sample_rates)
             stems = self.stems or jobs[0].stems  # A metric such as cSDR implies stems, which then go by their numbers.
-            batch = ScoredBatch(estimate, mixture, ids, sample_rates, stems)
+            batch = ScoredBatch(estimate, mixture, ids, sample_rates, stems, labels_by_rate)
             batch.check()  # A mistake should stop the run now, and not at the epoch's end.
             self._batches.setdefault(dataloader, []).append(batch)
 
@@ -336,7 +340,7 @@ class ScoreCallback(Callback):
         for dataloader, shares in shares_by_dataloader.items():
             self._last_epoch[dataloader or 0] = [share.batches for share in shares]
             if trainer.is_global_zero:
-                _warn_of_mixed_kinds(shares)
+                _warn_of_several_kinds(shares)
 
             epoch = as_epoch(shares)
             suffix = "" if dataloader is None else f"{_SUFFIX}{dataloader}"
@@ -399,21 +403,24 @@ class ScoreCallback(Callback):
         return self._logged[key]
 
 
+def _logged_names(measures: Sequence[Measure]) -> set[str]:
+    return {output.name for measure in measures for output in measure.outputs if output.is_score}
+
+
 def _copy_of(ids: ledger.Ids) -> ledger.Ids:
     if ids is None:
         return None
     return ids.clone() if isinstance(ids, Tensor) else np.array(ids, dtype=object)
 
 
-def _warn_of_mixed_kinds(shares: Sequence[RankShare]) -> None:
-    """Batches at different sample rates may give different kinds of one score, such as narrowband and wideband PESQ."""
-    labels_by_name: dict[str, set[str]] = {}
-    for share in shares:
-        for output in share.outputs:
-            labels_by_name.setdefault(output.name, set()).add(output.label)
-    for name, labels in labels_by_name.items():
-        if len(labels) > 1:
-            announce(f"The logged {name} mixes {' and '.join(sorted(labels))}, which do not compare. Choose one kind.")
+def _warn_of_several_kinds(shares: Sequence[RankShare]) -> None:
+    """Say which key holds which kind, since a monitor of the usual key then sees only some of the clips."""
+    for name, keys in several_kinds(shares).items():
+        listed = " and ".join(f"{label} as {key}" for label, key in keys.items())
+        warn(
+            f"The clips have kinds of {name} that do not compare, so ScoreCallback logs {listed}. "
+            "For one mean of all clips, use the metric pesq_nb or pesq_pooled."
+        )
 
 
 def _warn_of_items(tallies: Mapping[str, Tally], ranks: int) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import scoring
 from ..convention import as_lengths, as_signal, is_length_pair
 from ..errors import warn
 from ..metrics import ledger
 from ..metrics.stems import Stems
 from ..scoring.job import Job
+from . import kinds
 from .batches import clip_names
 
 _ANY_LENGTH = 2**62  # `score` has checked the lengths against the signals already.
@@ -25,20 +25,25 @@ class _KeptClip(NamedTuple):
     sample_rate: int
     audio: dict[str, np.ndarray]  # Mono signals by name, such as "reference" or "estimate_vocals".
     has_id: bool
+    kind: str = ""  # The label of its score.
 
 
 class WorstClips:
-    """Keeps the `count` worst clips so far. One that has failed is the worst, and one that was skipped is left out."""
+    """Keeps the `count` worst clips so far. One that has failed is the worst, and one that was skipped is left out.
 
-    def __init__(self, count: int) -> None:
+    If the score `name` has several kinds, as PESQ may, it keeps so many clips of each.
+    """
+
+    def __init__(self, count: int, name: str) -> None:
         self.count = count
+        self.name = name
         self.clips_seen = 0
         self.clips: dict[str, _KeptClip] = {}  # By name, the worst first.
 
     @classmethod
     def joined(cls, ranks: Sequence["WorstClips"]) -> "WorstClips":
         """The worst of all ranks."""
-        worst = cls(ranks[0].count)
+        worst = cls(ranks[0].count, ranks[0].name)
         for rank, of_rank in enumerate(ranks):
             for name, clip in of_rank.clips.items():
                 worst._keep(name if clip.has_id else f"{name} of rank {rank}", clip)  # Each rank counts from 0.
@@ -48,9 +53,9 @@ class WorstClips:
         self, jobs: Sequence[Job], step: Mapping[str, Any], ids: ledger.Ids, sample_rates: Sequence[int], stems: Stems
     ) -> None:
         """Keep any clips of a batch that are among the worst. This waits for the first metric, which ranks them."""
-        columns, _ = scoring.collect(jobs, jobs[0].measures[:1])
+        columns, _, labels_by_rate = kinds.collect(jobs, sample_rates, jobs[0].measures[:1])
         first_column = next(iter(columns.values()))
-        output, scores = first_column.output, first_column.scores
+        scores = first_column.scores
 
         is_batch = scores.value.ndim > 0
         clips = len(scores.value) if is_batch else 1
@@ -64,28 +69,41 @@ class WorstClips:
         for clip, mean in enumerate(means):
             if skipped[clip].all():
                 continue
+            sample_rate = sample_rates[clip] if len(sample_rates) == clips else sample_rates[0]
+            at_its_rate = kinds.relabelled(columns, labels_by_rate.get(sample_rate, {}))
+            output = at_its_rate[first_column.output.name].output
             badness = _badness(mean, output.maximize)
-            if len(self.clips) == self.count and badness <= min(kept.badness for kept in self.clips.values()):
+            rivals = self._of_kind(output.label)
+            if len(rivals) == self.count and badness <= rivals[-1].badness:
                 continue
             name = names[clip * len(names) // clips]  # If the ids cover several axes, take the clip's first.
             caption = f"{name}: {output.heading} {mean * output.scale:.3f}"
-            sample_rate = sample_rates[clip] if len(sample_rates) == clips else sample_rates[0]
             audio = _audio_of_clip(jobs, step, clip if is_batch else None, clips, stems)
-            self._keep(name, _KeptClip(badness, caption, sample_rate, audio, has_id=ids is not None))
+            self._keep(name, _KeptClip(badness, caption, sample_rate, audio, has_id=ids is not None, kind=output.label))
 
     def send(self, loggers: Sequence[Any], prefix: str, step: int) -> None:
-        """Log each signal of each clip as `<prefix>/worst_<place>/<signal>`."""
+        """Log each signal of each clip as `<prefix>/worst_<place>/<signal>`. A further kind has `worst_<key>_<place>`."""
         able = [logger for logger in loggers if hasattr(logger, "log_audio") or hasattr(logger.experiment, "add_audio")]
         if not able:
             warn("log_worst needs a TensorBoardLogger or a WandbLogger, and the trainer has neither.")
-        for logger in able:
-            for place, clip in enumerate(self.clips.values(), 1):
-                _send_clip(logger, clip, f"{prefix}/worst_{place}", step)
+        if not self.clips:
+            return
+        keys = kinds.keys_of_kinds(self.name, [clip.kind for clip in self.clips.values()])
+        for kind, key in keys.items():
+            tag = f"{prefix}/worst" if key == self.name else f"{prefix}/worst_{key}"
+            for place, clip in enumerate(self._of_kind(kind), 1):
+                for logger in able:
+                    _send_clip(logger, clip, f"{tag}_{place}", step)
+
+    def _of_kind(self, kind: str) -> list[_KeptClip]:
+        return [clip for clip in self.clips.values() if clip.kind == kind]
 
     def _keep(self, name: str, clip: _KeptClip) -> None:
         candidates = {name: clip} | self.clips  # A name that is here already keeps its first clip.
         worst_first = sorted(candidates, key=lambda name: -candidates[name].badness)
-        self.clips = {name: candidates[name] for name in worst_first[: self.count]}
+        of_its_kind = [name for name in worst_first if candidates[name].kind == clip.kind]
+        dropped = of_its_kind[self.count :]
+        self.clips = {name: candidates[name] for name in worst_first if name not in dropped}
 
 
 def _badness(score: float, maximize: bool | None) -> float:

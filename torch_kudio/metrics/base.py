@@ -13,6 +13,7 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from .. import scoring
+from ..callbacks.perceptual import pesq_label
 from ..catalog import CATALOG
 from ..catalog.signatures import parameters_of
 from ..convention import PairLengths
@@ -388,8 +389,19 @@ class Accumulator(Metric):
     def _gathered(self, records: Tensor, gather: Callable[..., Any] | None, group: Any) -> Tensor:
         """The records of all ranks. `gather` is the user's `dist_sync_fn`, if there is one."""
         if gather is None or gather is gather_all_tensors:
-            return interleaved(from_all_ranks(records.cpu(), group))
+            of_ranks = from_all_ranks((records.cpu(), self._kinds_of_pesq()), group)
+            _check_same_kinds([kinds for _, kinds in of_ranks])
+            return interleaved([of_rank for of_rank, _ in of_ranks])
         return interleaved(gather(records.to(self.device), group=group))
+
+    def _kinds_of_pesq(self) -> tuple[str, ...]:
+        """The label of each PESQ among its metrics, which depends on the sample rate."""
+        labels = []
+        for measure in self._measures:
+            if measure.source == CATALOG["pesq"].source:
+                options = {name: value for name, value in measure.options.items() if name in ("mode", "scale")}
+                labels.append(pesq_label(measure.resample_to or self._options["sample_rate"], **options))
+        return tuple(labels)
 
     # Where torch's and torchmetrics' own machinery would lose or damage the state.
 
@@ -427,6 +439,16 @@ class Accumulator(Metric):
 def _never_compiled(method: Callable[..., Any]) -> Callable[..., Any]:
     """The growing state would make a compiled training step compile again at every call."""
     return torch.compiler.disable(method) if torch.compiler.is_compiling() else method
+
+
+def _check_same_kinds(kinds_of_ranks: Sequence[tuple[str, ...]]) -> None:
+    """An accumulator has one sample rate, but each rank may have built its own with another."""
+    if len(set(kinds_of_ranks)) > 1:
+        labels = sorted({label for kinds in kinds_of_ranks for label in kinds})
+        raise InputError(
+            f"The ranks have {' and '.join(labels)}, which do not compare. Give every rank an accumulator for each "
+            "sample rate, or use Score('pesq_pooled', sample_rate)."
+        )
 
 
 def _mean(scores: Scores) -> Tensor:
