@@ -227,9 +227,9 @@ def test_validation_goes_on_while_batches_wait_and_the_queue_is_bounded(monkeypa
         waiting.append(start(*args, **kwargs))
         return waiting[-1]
 
-    def collected(jobs):
+    def collected(jobs, measures=None):
         waiting.remove(jobs)
-        return collect(jobs)
+        return collect(jobs, measures)
 
     monkeypatch.setattr(scoring, "start", started)
     monkeypatch.setattr(scoring, "collect", collected)

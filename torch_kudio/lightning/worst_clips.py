@@ -82,7 +82,7 @@ class WorstClips:
             self._keep(name, _KeptClip(badness, caption, sample_rate, audio, has_id=ids is not None, kind=output.label))
 
     def send(self, loggers: Sequence[Any], prefix: str, step: int) -> None:
-        """Log each signal of each clip as `<prefix>/worst_<place>/<signal>`. A further kind has `worst_<key>_<place>`."""
+        """Log each clip's signals as `<prefix>/worst_<place>/<signal>`, or for another kind `worst_<key>_<place>`."""
         able = [logger for logger in loggers if hasattr(logger, "log_audio") or hasattr(logger.experiment, "add_audio")]
         if not able:
             warn("log_worst needs a TensorBoardLogger or a WandbLogger, and the trainer has neither.")
