@@ -45,6 +45,50 @@ def test_it_drops_the_frames_that_museval_drops():
     assert tk.score(e, r, RATE, "csdr")["csdr_dropped"].tolist() == [3] * 4
 
 
+def same_as_museval_on_each_stem_alone(e, r, rate):
+    """SDR and ISR do not depend on the other stems, so museval on one stem is their oracle."""
+    frames = tk.bss_eval_v4(e, r, rate, filter_length=8, drop_per_stem=True)
+    scores = tk.score(e, r, rate, "csdr(drop_per_stem=True)")
+    for stem in range(len(r)):
+        sdr, isr = oracles.museval(e[stem, None], r[stem, None], rate, taps=8)[:2, 0]
+        np.testing.assert_allclose(frames.sdr[stem], sdr, atol=1e-3)
+        np.testing.assert_allclose(frames.isr[stem], isr, atol=1e-3)
+        assert scores["csdr"][stem].item() == pytest.approx(np.nanmedian(sdr), abs=1e-3)
+        assert scores["csdr_dropped"][stem] == np.isnan(sdr).sum()
+
+
+@needs_museval
+def test_frames_can_be_dropped_for_each_stem_alone():
+    e, r = stems(4)
+    r[0, :, : 2 * RATE], r[1, :, 3 * RATE :], e[2, :, 2 * RATE : 3 * RATE] = 0, 0, 0
+    assert tk.csdr(e, r, RATE).isnan().all()
+    same_as_museval_on_each_stem_alone(e, r, RATE)
+
+
+@needs_museval
+def test_real_music_with_frames_dropped_for_each_stem_alone(song):
+    e = separated(song)
+    assert tk.csdr(e, song, 48_000).isnan().all()
+    same_as_museval_on_each_stem_alone(e, song, 48_000)
+
+
+def test_a_frame_that_museval_keeps_has_the_same_ratios_with_either_rule():
+    e, r = stems(3)
+    r[0, :, :RATE] = 0
+    together, alone = (torch.stack(tk.bss_eval_v4(e, r, RATE, filter_length=8, drop_per_stem=x)) for x in (False, True))
+    assert_close(alone[..., 1:], together[..., 1:])
+    assert alone[:, 0, 0].isnan().all() and alone[:, 1:, 0].isfinite().all()
+
+
+def test_sir_by_name_leaves_out_the_frames_in_which_a_stem_sounds_alone():
+    e, r = stems(5, count=2)
+    r[1, :, : 3 * RATE] = 0
+    frames = tk.bss_eval_v4(e, r, RATE, filter_length=8, drop_per_stem=True).sir
+    by_name = tk.score(e, r, RATE, "sir(filter_length=8, drop_per_stem=True)")["sir"]
+    assert frames[0].isfinite().all()
+    assert_close(by_name, frames[:, 3:].mean(-1))
+
+
 @needs_museval
 def test_real_music_with_the_whole_filter(song):
     r = song[[1, 4], :, 15 * 48_000 : 18 * 48_000]

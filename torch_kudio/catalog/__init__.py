@@ -11,7 +11,10 @@ from ..measures import Measure, Output
 
 _TOO_LITTLE_SPEECH = "too little speech in the reference"
 _TOO_SHORT = "too short a clip"
-_NO_FRAME_LEFT = "every frame is dropped"
+TRY_PER_STEM = " (try drop_per_stem=True)"  # A measure that has this option set leaves it out of its reason.
+_NO_FRAME_LEFT = f"every frame is dropped{TRY_PER_STEM}"
+_NO_INTERFERENCE = "no other reference sounds"
+_NO_FRAME_FOR_SIR = f"{_NO_INTERFERENCE} or {_NO_FRAME_LEFT}"
 
 
 def _entry(source: str, *outputs: Output, name: str | None = None, **facts: Any) -> Measure:
@@ -46,12 +49,12 @@ def _composite(name: str, unit: str = "") -> Measure:
     )
 
 
-def _bss_eval_v4(name: str) -> Measure:
+def _bss_eval_v4(name: str, skipped: str = _NO_FRAME_LEFT) -> Measure:
     return _entry(
         "functional.music:bss_eval_v4",
         Output(name, label=f"{name.upper()} (v4)", unit="dB", summary="median", key=name),
         axes=2,
-        skipped=_NO_FRAME_LEFT,
+        skipped=skipped,
     )
 
 
@@ -99,7 +102,9 @@ _ENTRIES = (
         muted=0.0,
     ),
     _entry("functional.bss:sdr", Output("sdr", label="SDR", unit="dB"), muted=-120.0),
-    _entry("functional.bss:bss_eval", Output("sir", label="SIR", unit="dB", key="sir"), axes=1),
+    _entry(
+        "functional.bss:bss_eval", Output("sir", label="SIR", unit="dB", key="sir"), axes=1, skipped=_NO_INTERFERENCE
+    ),
     _entry("functional.bss:bss_eval", Output("sar", label="SAR", unit="dB", key="sar"), axes=1),
     _entry("functional.ratios:sa_sdr", Output("sa_sdr", label="SA-SDR", unit="dB"), axes=1),
     _entry(
@@ -177,10 +182,18 @@ _ENTRIES = (
 CATALOG = {entry.name: entry for entry in _ENTRIES}
 OUTPUTS = {output.name: output for entry in _ENTRIES for output in entry.outputs}
 
+# An entry with several scores also gives each alone, by the name of its column.
+SINGLE_COLUMNS = {
+    output.name: replace(entry, name=output.name, outputs=(output,))
+    for entry in _ENTRIES
+    for output in entry.outputs
+    if output.is_score and output.name not in CATALOG
+}
+
 # These names mean something else when the signals are the stems of music.
 FOR_STEMS = {
     "sdr": replace(CATALOG["sdr"], outputs=(Output("sdr", label="SDR (v3)", unit="dB"),)),
-    "sir": _bss_eval_v4("sir"),
+    "sir": _bss_eval_v4("sir", skipped=_NO_FRAME_FOR_SIR),
     "sar": _bss_eval_v4("sar"),
     "pes": replace(CATALOG["pes"], axes=2, options={"pool_channels": True}),
     "eps": replace(CATALOG["eps"], axes=2, options={"pool_channels": True}),
@@ -188,8 +201,10 @@ FOR_STEMS = {
 
 # A function such as `bss_eval` that is passed in place of a name gives all its outputs. These have no name above.
 UNNAMED_OUTPUTS = (
-    _entry("functional.bss:bss_eval", Output("sdr", label="SDR", unit="dB", key="sdr"), axes=1),
-    _bss_eval_v4("sdr"),
+    _entry(
+        "functional.bss:bss_eval", Output("sdr", label="SDR", unit="dB", key="sdr"), axes=1, skipped=_NO_INTERFERENCE
+    ),
+    _bss_eval_v4("sdr", skipped=_NO_FRAME_FOR_SIR),
     _composite("ssnr", unit="dB"),
 )
 

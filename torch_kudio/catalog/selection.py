@@ -15,6 +15,8 @@ from . import (
     DEFAULT_WITHOUT_REFERENCE,
     FOR_STEMS,
     REFERENCE_TOOLS,
+    SINGLE_COLUMNS,
+    TRY_PER_STEM,
     UNNAMED_OUTPUTS,
 )
 from .names import split_names, split_options
@@ -163,29 +165,40 @@ def as_list(metrics: Metrics) -> list[MetricLike]:
 
 
 def _once_each(measures: list[Measure]) -> tuple[Measure, ...]:
-    """Drop a measure that was named twice. Refuse two different ones that would fill the same column."""
-    by_column: dict[str, Measure] = {}
+    """Drop a column that was named twice. Refuse two different measures that would fill the same column."""
+    definitions: dict[str, tuple[object, ...]] = {}
+    chosen = []
     for entry in measures:
+        new_outputs = tuple(output for output in entry.outputs if output.name not in definitions)
         for output in entry.outputs:
-            first = by_column.setdefault(output.name, entry)
-            if _definition(first) != _definition(entry):
+            definition = _definition(entry, output)
+            if definitions.setdefault(output.name, definition) != definition:
                 raise InputError(
                     f'Two metrics fill the column {output.name!r}. Name one: tk.measure(metric, "other") or, among a '
                     f"name's options, name='other'."
                 )
-    return tuple(dict.fromkeys(by_column.values()))
+        if new_outputs == entry.outputs:
+            chosen.append(entry)
+        elif new_outputs:  # It follows one of its own columns, as in "dnsmos_ovrl,dnsmos".
+            chosen.append(replace(entry, outputs=new_outputs))
+    return tuple(chosen)
 
 
-def _definition(entry: Measure) -> tuple[object, ...]:
-    """All that decides a measure's scores."""
-    return entry.source, entry.options, entry.axes, entry.whole, entry.resample_to
+def _definition(entry: Measure, output: Output) -> tuple[object, ...]:
+    """All that decides the scores in one of a measure's columns."""
+    return entry.source, output.key, entry.options, entry.axes, entry.whole, entry.resample_to
 
 
 def _from_name(name: str) -> Measure:
     key = name.strip().lower().replace("-", "_")
-    if key not in CATALOG:
-        raise InputError(f"{key!r} is not among the metrics that can be scored by name: {', '.join(CATALOG)}.")
-    return CATALOG[key]
+    if key in CATALOG:
+        return CATALOG[key]
+    if key in SINGLE_COLUMNS:
+        return SINGLE_COLUMNS[key]
+    for entry in CATALOG.values():
+        if any(output.name == key for output in entry.outputs):
+            raise InputError(f"{key!r} is not a score by itself. Name {entry.name!r}, which gives that column too.")
+    raise InputError(f"{key!r} is not among the metrics that can be scored by name: {', '.join(CATALOG)}.")
 
 
 def _from_function(function: Any) -> Measure:
@@ -211,6 +224,10 @@ def _from_function(function: Any) -> Measure:
 
 
 def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
+    if entry.built_in and not _takes(entry, options):
+        for_stems = _for_stems(entry)
+        if _takes(for_stems, options):  # An option that only BSS-eval v4 has, as in "sir(drop_per_stem=True)".
+            entry = for_stems
     parameters = parameters_of(entry.function)
     known = [name for name in list(parameters)[1:] if name not in _PASSED_WITH_THE_SIGNALS]
     takes_any_keyword = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -227,7 +244,14 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
         return replace(entry, against=None, whole=True)
     if entry.source == CATALOG["mcd"].source:  # Without the fitted gain, its time warping takes any two lengths.
         return replace(entry, whole=bool(entry.options.get("warp", True)) and not entry.options.get("rescale", True))
+    if entry.options.get("drop_per_stem"):
+        return replace(entry, skipped=entry.skipped.replace(TRY_PER_STEM, ""))
     return entry
+
+
+def _takes(entry: Measure, options: Iterable[str]) -> bool:
+    parameters = parameters_of(entry.function)
+    return all(name in parameters for name in options)
 
 
 def _with_rate(entry: Measure, rate: int) -> Measure:

@@ -7,6 +7,7 @@ the estimate, the filter x solves (T + loading) x = b, and explains 2 x·b - x T
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -90,7 +91,7 @@ def sdr(estimate: Signal, reference: Signal, *, lengths: Lengths = None, filter_
     return opaque(_sdr, "functional.bss:_sdr", batch, taps).shaped(batch.shape, batch.dtype)
 
 
-@metric_with_outputs(BSSEval)
+@metric_with_outputs(BSSEval, keys=("sdr", "sir_of_every_source", "sar"))
 def bss_eval(
     estimate: Signal,
     reference: Signal,
@@ -114,7 +115,8 @@ def bss_eval(
 
     Returns:
         A `BSSEval` whose `sdr`, `sir` and `sar` are each `(..., sources)`, within +-120 dB. A source whose reference is
-        silent gets NaN, and the others are scored as if it were not there.
+        silent gets NaN, and the others are scored as if it were not there. If no other reference sounds, the SIR is
+        120 dB, and `score` skips it.
 
     Example:
         >>> import torch
@@ -149,12 +151,21 @@ def _ratios(given: Batch, taps: int) -> dict[str, Scores]:
     # NaN in one reference fails only that source's SDR, but the SIR and SAR of its whole mixture.
     pair_witness = energies.estimate + energies.reference
     mixture_witness = energies.estimate + energies.reference.reshape(-1, sources).sum(-1).repeat_interleave(sources)
+    sounds = (energies.reference != 0).reshape(-1, sources)
+    sounds_alone = (sounds.sum(-1) == 1).repeat_interleave(sources)  # Then nothing can interfere.
     ratios = {
         "sdr": energies.judged(energies.target, energies.estimate, pair_witness),
-        "sir": energies.judged(energies.target, explained, mixture_witness),
+        "sir_of_every_source": energies.judged(energies.target, explained, mixture_witness),  # The function's.
         "sar": energies.judged(explained, energies.estimate, mixture_witness),
     }
+    ratios["sir"] = _skipping(ratios["sir_of_every_source"], sounds_alone)  # `score` and the command report this.
     return {name: _returned(scores, given) for name, scores in ratios.items()}
+
+
+def _skipping(scores: Scores, items: Tensor) -> Scores:
+    """The scores with some more items skipped. One that has failed stays so."""
+    skipped = scores.skipped | (items & ~scores.failed)
+    return Scores(scores.value.masked_fill(skipped, math.nan), skipped)
 
 
 def _sdr(batch: Batch, taps: int) -> Scores:

@@ -2,7 +2,7 @@
 
 A frame in which any reference or estimate is silent is dropped for every stem, as in museval. Unlike there, a stem
 whose reference is silent throughout is skipped, one whose estimate is muted throughout is scored, and neither takes
-frames from the others.
+frames from the others. With `drop_per_stem`, no stem takes frames from another.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, positive_int, within
 from ..errors import InputError, ItemWarning, warn
-from ..formulas import metric, metric_with_outputs, shared
+from ..formulas import FormulaResult, metric, metric_with_outputs, shared
 from ..measures import MAIN
 from ..primitives import images
 from ..primitives.moments import energies
@@ -30,6 +30,7 @@ _UNDETERMINED = (
     "The references of {} leave BSS-eval's filters undetermined, as low-passed or panned float signals do. "
     "ISR, SIR and SAR then depend on rounding, by many dB; SDR does not."
 )
+_PER_STEM_LABEL = "{} (drop per stem)"
 _USDR_GUARD = 1e-7  # The Music Demixing challenge adds this to both energies.
 
 
@@ -64,7 +65,8 @@ class Frames(NamedTuple):
     batch: Batch
     grid: Grid
     energies: FrameEnergies  # Its items are (tracks, stems).
-    kept: Tensor  # (tracks, frames)
+    gaps: Tensor  # (tracks, stems, frames): where a stem's own reference or estimate is silent.
+    kept: Tensor  # (tracks, stems, frames)
 
     def sdr(self) -> Tensor:
         """Each frame's SDR, which in BSS-eval v4 is its SNR."""
@@ -74,17 +76,16 @@ class Frames(NamedTuple):
     def with_nan_where_unscored(self, values: Tensor, witness: Tensor) -> Tensor:
         """The values with NaN for the frames that are dropped, and for the stems that are skipped or have failed."""
         nan_if_failed = 0 * witness.unsqueeze(-1)
-        return torch.where(self._counted(), values + nan_if_failed, math.nan)
+        return torch.where(self.counted(), values + nan_if_failed, math.nan)
 
     def each(self, values: Tensor) -> Scores:
         """The frames' values in the caller's shape, `(..., stems, frames)`. A frame that does not count is skipped."""
         shape = (*self.batch.shape[:-1], self.kept.shape[-1])
-        return Scores(values, ~self._counted()).shaped(shape, self.batch.dtype)
+        return Scores(values, ~self.counted()).shaped(shape, self.batch.dtype)
 
     def median(self, values: Tensor) -> Scores:
         """The median of each stem's frames that count. If there are two middle values, it is their mean."""
-        stems = values.shape[1]
-        count = self.kept.sum(-1).reshape(-1, 1, 1).expand(-1, stems, 1)
+        count = self.kept.sum(-1, keepdim=True)
         middle_two = torch.cat([(count - 1).clamp(min=0), count], -1) // 2
         median = values.sort(-1).values.gather(-1, middle_two).mean(-1)  # The NaN of dropped frames sorts last.
         unscorable = ~self.energies.audible | (count[..., 0] == 0)
@@ -92,12 +93,19 @@ class Frames(NamedTuple):
 
     def dropped(self) -> Scores:
         """How many of each stem's frames do not count."""
-        count = (self.energies.exists & ~self.kept.unsqueeze(1)).sum(-1)
+        count = (self.energies.exists & ~self.kept).sum(-1)
         return self._shaped(judge(count.to(self.energies.witness.dtype), ~self.energies.audible, self.energies.witness))
 
-    def _counted(self) -> Tensor:
+    def median_with_interference(self, values: Tensor) -> Scores:
+        """The median of only those frames in which another stem's reference sounds. In the others, nothing can leak."""
+        sounds = self.energies.reference != 0
+        another_sounds = sounds.sum(1, keepdim=True) > sounds.int()
+        fewer = self._replace(kept=self.kept & another_sounds)
+        return fewer.median(values.masked_fill(~another_sounds, math.nan))
+
+    def counted(self) -> Tensor:
         """A mask of `(tracks, stems, frames)` that is true for the kept frames of the stems that are not skipped."""
-        return self.kept.unsqueeze(1) & self.energies.audible.unsqueeze(-1)
+        return self.kept & self.energies.audible.unsqueeze(-1)
 
     def _shaped(self, scores: Scores) -> Scores:
         return scores.shaped(self.batch.shape[:-1], self.batch.dtype)
@@ -113,7 +121,8 @@ def bss_eval_v4(
     window_seconds: float = 1.0,
     hop_seconds: float = 1.0,
     filter_length: int = 512,
-) -> dict[str, Scores]:
+    drop_per_stem: bool = False,
+) -> FormulaResult:
     """BSS-eval v4's SDR, ISR, SIR and SAR of each frame (Stöter et al. 2018), as museval computes them.
 
     The distortion filters are fitted once for each track. There is no gradient.
@@ -129,6 +138,8 @@ def bss_eval_v4(
         window_seconds: The length of a frame.
         hop_seconds: The time from one frame to the next.
         filter_length: The taps of each filter. Stems times channels times taps can be at most 8192.
+        drop_per_stem: Drop a frame only for the stems whose own reference or estimate is silent in it. Such scores do
+            not compare with museval's for all stems together.
 
     Returns:
         A `BSSEvalV4` whose four fields are each `(..., stems, frames)`, within +-120 dB. They are NaN for a dropped
@@ -143,11 +154,14 @@ def bss_eval_v4(
         tensor([20., 20., 20.])
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
+    if drop_per_stem:
+        frames = _dropped_per_stem(frames)
     outputs = {}
     for name, values in ratios(frames, filter_length)._asdict().items():
         outputs[f"{name}_frames"] = frames.each(values)  # The function returns these.
-        outputs[name] = frames.median(values)  # `score` and the command report these.
-    return outputs
+        median = frames.median_with_interference if name == "sir" else frames.median
+        outputs[name] = median(values)  # `score` and the command report these.
+    return FormulaResult(outputs, _PER_STEM_LABEL if drop_per_stem else None)
 
 
 @metric
@@ -159,7 +173,8 @@ def csdr(
     lengths: Lengths = None,
     window_seconds: float = 1.0,
     hop_seconds: float = 1.0,
-) -> dict[str, Scores]:
+    drop_per_stem: bool = False,
+) -> FormulaResult:
     """museval's SDR in dB, as papers on MUSDB18 report it: the median over a track's frames of each stem's SNR.
 
     The channels' energies are added up. It needs none of `bss_eval_v4`'s filters, and there is no gradient.
@@ -174,10 +189,12 @@ def csdr(
         lengths: For a padded batch, each track's length in samples, such as `(batch,)` integers.
         window_seconds: The length of a frame.
         hop_seconds: The time from one frame to the next.
+        drop_per_stem: Drop a frame only for the stems whose own reference or estimate is silent in it. Such scores do
+            not compare with museval's for all stems together.
 
     Returns:
         The median as `(..., stems)`, within +-120 dB. A stem gets NaN if its reference is silent throughout, or if all
-        of its track's frames are dropped.
+        of its frames are dropped.
 
     Example:
         >>> import torch
@@ -188,7 +205,10 @@ def csdr(
         tensor([20., 20., 20., 20.])
     """
     frames = framed(estimate, reference, sample_rate, lengths, window_seconds, hop_seconds)
-    return {MAIN: frames.median(frames.sdr()), "dropped": frames.dropped()}
+    if drop_per_stem:
+        frames = _dropped_per_stem(frames)
+    outputs = {MAIN: frames.median(frames.sdr()), "dropped": frames.dropped()}
+    return FormulaResult(outputs, _PER_STEM_LABEL if drop_per_stem else None)
 
 
 @metric
@@ -254,8 +274,14 @@ def framed(
     stem_energies = _stem_energies(batch, grid, exists)
     downmix_energies = _stem_energies(_downmixed(batch), grid, exists) if channels > 1 else stem_energies
     gaps = _gaps(downmix_energies.estimate, exists) | _gaps(downmix_energies.reference, exists)
-    drops_the_frame = gaps & stem_energies.audible.unsqueeze(-1)
-    return Frames(batch, grid, stem_energies, kept=exists & ~drops_the_frame.any(1))
+    gaps = gaps & stem_energies.audible.unsqueeze(-1)
+    return Frames(batch, grid, stem_energies, gaps, kept=stem_energies.exists & ~gaps.any(1, keepdim=True))
+
+
+@shared
+def _dropped_per_stem(frames: Frames) -> Frames:
+    """The same frames, of which each stem loses only its own gaps."""
+    return frames._replace(kept=frames.energies.exists & ~frames.gaps)
 
 
 def _stem_energies(batch: Batch, grid: Grid, exists: Tensor) -> FrameEnergies:
@@ -323,7 +349,8 @@ def _decomposed(frames: Frames, taps: int, e_finite: Tensor, r_finite: Tensor) -
     undetermined.
     """
     batch = frames.batch
-    tracks, frame_count = frames.kept.shape
+    kept_by_some_stem = frames.counted().any(1)
+    tracks, frame_count = kept_by_some_stem.shape
     stems, channels = batch.shape[-2:]
     frame_length = min(frames.grid.length, batch.estimate.shape[-1])
     lengths = lengths_or_full(batch.estimate, batch.lengths)
@@ -332,7 +359,7 @@ def _decomposed(frames: Frames, taps: int, e_finite: Tensor, r_finite: Tensor) -
 
     parts = torch.zeros(tracks, 5, stems, frame_count, dtype=torch.float64, device=device)
     undetermined = []
-    tracks_with_frames = frames.kept.any(-1).nonzero().flatten().tolist()
+    tracks_with_frames = kept_by_some_stem.any(-1).nonzero().flatten().tolist()
     for track in tracks_with_frames:
         rows = slice(track * stems * channels, (track + 1) * stems * channels)
         e = images.Rows(batch.estimate[rows], e_lengths[rows], device)
@@ -340,7 +367,7 @@ def _decomposed(frames: Frames, taps: int, e_finite: Tensor, r_finite: Tensor) -
         filters = images.fit(e, r, stems, taps)
         if not filters.determined:
             undetermined.append(track)
-        kept_frames = frames.kept[track].nonzero().flatten().tolist()
+        kept_frames = kept_by_some_stem[track].nonzero().flatten().tolist()
         starts = [frames.grid.hop * frame for frame in kept_frames]
         parts[track][..., kept_frames] = images.energies(e, r, filters, starts, frame_length)
     return parts, undetermined

@@ -19,7 +19,7 @@ from torch.nn.functional import max_pool2d, pad
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, moved
 from ..errors import ItemWarning, warn
-from ..formulas import FormulaResult, metric_with_outputs
+from ..formulas import FormulaResult, metric_with_outputs, shared
 from ..primitives import conversion
 from ..primitives.convolution import rectified
 from ..primitives.numerics import constant, widest
@@ -127,8 +127,17 @@ def dnsmos(
         >>> print(f"{tk.dnsmos(noisy, 16000).ovrl.item():.1f}")
         2.0
     """
+    folder = None if weights is None else os.fspath(weights)
+    return _all_ratings(estimate, sample_rate, lengths, personalized, all_windows, folder)
+
+
+@shared
+def _all_ratings(
+    estimate: Signal, sample_rate: int, lengths: Lengths, personalized: bool, all_windows: bool, folder: str | None
+) -> FormulaResult:
+    """The networks run once, however many of their columns are named one by one."""
     batch = as_batch(estimate, estimate, lengths)
-    networks = load(weights, personalized)
+    networks = load(folder, personalized)
     _warn_of_loud_clips(batch)
     label = f"{networks.label} (all windows)" if all_windows else networks.label
     fields = ratings(batch, sample_rate, networks, all_windows, DNSMOS._fields)
