@@ -126,7 +126,7 @@ def test_a_pickled_measure_scores_as_a_new_one(name, packages, build):
     for package in packages:
         pytest.importorskip(package)
     stored = pickle.loads((FROZEN / "measures_0.2.pickle").read_bytes())[name]
-    estimate, reference = (signal[:, None] for signal in tk.samples.noisy_pair(clips=2, seconds=1))
+    estimate, reference = (signal[None] for signal in tk.samples.noisy_pair(clips=2, seconds=1))
     found = tk.score(estimate, reference, 16_000, stored, workers=0)
     expected = tk.score(estimate, reference, 16_000, build(), workers=0)
     expected.pop("bss_eval_sdr", None)  # Release 0.2 left this column out, and its measure stays as it was stored.

@@ -30,6 +30,7 @@ def test_every_metric_and_loss_has_a_case():
         "pesq",
         "pesq_wb",
         "pesq_nb",
+        "pesq_pooled",
         "csig",
         "cbak",
         "covl",
