@@ -114,6 +114,7 @@ def test_the_rate_can_be_chosen(capsys):
         tk.evaluate([low + high], ["narrow/a.wav"], metrics="snr", sample_rate=48000, resample_to=16000),
     ):
         assert report.per_file[["snr", "sample_rate"]].iloc[0].tolist() == pytest.approx([20, 16000], abs=0.01)
+    assert "The sample rate is in Hz" in command(capsys, "score wide narrow --sample-rate 16")[2]
 
 
 def test_the_channel_can_be_chosen(capsys):

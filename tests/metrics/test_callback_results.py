@@ -219,3 +219,24 @@ def test_four_axes_get_the_warning_about_sources(batches):
     batch = {key: batches[0][key].reshape(1, 2, 2, -1) for key in ("estimate", "reference")}
     with pytest.warns(tk.KudioWarning, match="source_axis=-3"):
         validate(tk.lightning.ScoreCallback(RATE, "sir(filter_length=8)"), [batch])
+
+
+@pytest.mark.parametrize("options", [{}, {"align": True}, {"permute": True}, {"stems": True}])
+def test_the_report_records_its_options_as_evaluate_does(options):
+    estimates, references = music.stems(2, count=2)
+    if not options.get("stems"):
+        estimates, references = estimates[:, 0], references[:, 0]
+    names = ["drums", "vocals"]
+    metric = "csdr" if options.get("stems") else "si_sdr(zero_mean=False)"
+
+    def as_corpus(signals):
+        return {"a": dict(zip(names, signals, strict=True)) if options.get("stems") else signals}
+
+    callback_options = {"stems": names} if options.get("stems") else options
+    callback = tk.lightning.ScoreCallback(music.RATE, metric, **callback_options)
+    validate(callback, [{"estimate": estimates[None], "reference": references[None]}])
+    systems = {"estimate": as_corpus(estimates)}
+    evaluated = tk.evaluate(as_corpus(references), systems, metrics=metric, sample_rate=music.RATE, **options)
+
+    recorded = [report.per_file.filter(regex="_scored_with|stem_group") for report in (callback.report(), evaluated)]
+    assert not recorded[0].empty and recorded[0].equals(recorded[1])

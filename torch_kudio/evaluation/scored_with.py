@@ -4,7 +4,7 @@ Scores are pooled or subtracted only if these texts are equal. Every later relea
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..catalog import CATALOG
@@ -14,6 +14,7 @@ from .rows import Row
 
 DEFAULTS = "defaults"
 SEPARATOR = "; "
+PERMUTED = "permuted"
 # These two also say that a score depends on a detail of its row, which two rows must share to be subtracted.
 ALIGNED = "aligned"  # On whether the file was shifted.
 STEMS_TOGETHER = "stems together"  # On the `stem_group`.
@@ -25,9 +26,9 @@ _TAKES_EACH_STEM_ALONE = tuple(CATALOG[name].source for name in ("usdr", "pes", 
 
 
 def record(
-    rows: Iterable[Row], measures: Sequence[Measure], *, reading: Sequence[str], aligning: Sequence[str], stems: bool
+    rows: Sequence[Row], measures: Sequence[Measure], *, reading: Sequence[str], aligning: Sequence[str], stems: bool
 ) -> None:
-    """Write into each row how its scores were made.
+    """Write into each row how its scores were made. A row keeps its `stem_group` only if a score depends on it.
 
     Args:
         reading: The run's options that change the signals of every metric, such as "mono".
@@ -42,6 +43,10 @@ def record(
         if stems and depends_on_other_stems(measure):
             words.append(STEMS_TOGETHER)
         texts[measure] = SEPARATOR.join(words) or DEFAULTS
+
+    if not any(map(depends_on_other_stems, measures)):
+        for row in rows:
+            row.stem_group = None
 
     text_by_column: dict[str, str | None] = {}  # None for a count.
     for row in rows:

@@ -20,6 +20,7 @@ from .row_format import ALIGN_COLUMNS, DETAIL_COLUMNS, LEADING_COLUMNS, SOURCE, 
 from .rows import Row
 
 _LONGEST_DELAY = 2**40  # In samples. It is beyond any file, and within a tensor's integers.
+_LOWEST_RATE = 1000  # In Hz. A lower one was meant in kHz.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Settings:
             is_in_range = isinstance(self.min_correlation, numbers.Real) and 0 <= float(self.min_correlation) <= 1
             if not (self.align and is_in_range):
                 raise InputError("--min-correlation (min_correlation=) is from 0 to 1, and goes with --align.")
+        if self.resample_to is not None and self.resample_to < _LOWEST_RATE:
+            raise InputError(f"The sample rate is in Hz, as in 16000, and {self.resample_to} is too low for audio.")
         if self.channel is not None:
             if not _is_whole_number(self.channel) or self.channel < 0:
                 raise InputError(f"channel is the number of a channel, counted from 0, not {self.channel!r}.")
@@ -120,7 +123,7 @@ class Settings:
         if self.resample_to is not None:
             reading.append(f"{self.resample_to} Hz")
         if self.permute:
-            reading.append("permuted")
+            reading.append(scored_with.PERMUTED)
 
         aligning = [scored_with.ALIGNED] if self.shifts else []
         if self.max_delay is not None:
@@ -128,10 +131,6 @@ class Settings:
         if self.min_correlation not in (None, MIN_CORRELATION):
             aligning.append(f"min correlation {self.min_correlation:g}")
         scored_with.record(rows, self.measures, reading=reading, aligning=aligning, stems=self.stems)
-
-        if not any(map(scored_with.depends_on_other_stems, self.measures)):
-            for row in rows:
-                row.stem_group = None
 
     def as_json(self) -> dict[str, Any]:
         """The settings as results record them. A function among a metric's options stands by its name."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..evaluation.corpus.stems import in_table_order, usual_name
 from ..evaluation.filling import RowFiller
 from ..evaluation.rows import Row
 from ..measures import Output
@@ -91,6 +92,7 @@ class ScoredBatch:
         systems = {"estimate": self.estimate, "mixture": self.mixture} if self.mixture else {"estimate": self.estimate}
         # The stem of each row, by its index. Without stems there is one row, for all sources.
         sources: dict[int | None, str | None] = dict(enumerate(stems)) if stems else {None: None}
+        stem_group = "+".join(in_table_order({usual_name(stem) for stem in stems})) or None
 
         rows_of_clips: list[list[Row]] = [[] for _ in names]
         for system, columns in systems.items():
@@ -101,7 +103,7 @@ class ScoredBatch:
             for clip, name in enumerate(names):
                 sample_rate = self.sample_rate_of(clip, len(names))
                 for index, stem in sources.items():
-                    row = Row(system, name, stem, sample_rate=sample_rate)
+                    row = Row(system, name, stem, sample_rate=sample_rate, stem_group=stem_group)
                     fillers[sample_rate].fill(row, clip, index)
                     rows_of_clips[clip].append(row)
         return rows_of_clips

@@ -16,6 +16,7 @@ from ..callbacks.pool import worker_count
 from ..catalog.selection import Metrics
 from ..convention import as_sample_rate, positive_int, rates_of
 from ..errors import DependencyError, InputError, require, warn
+from ..evaluation import scored_with
 from ..evaluation.report.report import Report
 from ..evaluation.row_format import check_names
 from ..evaluation.versions import package_versions
@@ -181,6 +182,13 @@ class ScoreCallback(Callback):
         rows = report_rows(batches_of_ranks)
         columns = [column for batches in batches_of_ranks for batch in batches for column in batch.estimate.values()]
         check_names({column.output.name for column in columns})
+        scored_with.record(
+            rows,
+            self.measures,
+            reading=[scored_with.PERMUTED] if self.permute else [],
+            aligning=[scored_with.ALIGNED] if self.align else [],
+            stems=any(row.source is not None for row in rows),
+        )
         return Report(
             rows,
             metrics=list(dict.fromkeys(column.output.name for column in columns if column.output.summarised)),

@@ -46,6 +46,12 @@ def rows_by_kind(rows: Sequence[Row], name: str) -> dict[str, list[Row]]:
     return by_heading
 
 
+def key_of_kind(name: str, heading: str) -> str:
+    """The key of a metric's further kind, such as "pesq_nb_lqo" for the heading "PESQ (nb, LQO)"."""
+    words = "".join(char if char.isalnum() else " " for char in heading.casefold()).split()
+    return "_".join([name, *(word for word in words if word != name)])
+
+
 def obstacle(output: Output, row: Row, baseline: Row) -> str | None:
     """Why a row's score cannot be compared with the baseline's on the same file, or None if it can."""
     if output.is_perfect(baseline.scores[output.name]):

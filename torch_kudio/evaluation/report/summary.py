@@ -12,7 +12,7 @@ from ...measures import Output
 from ..corpus.stems import left_out, mixture_for
 from ..rows import Row, output_in
 from ..text import as_number, natural
-from .comparing import obstacle, rows_by_kind
+from .comparing import key_of_kind, obstacle, rows_by_kind
 from .statistics import Interval, p_value, summarise
 
 AVERAGE = "average"  # In tables, it stands among the sources.
@@ -137,7 +137,7 @@ class ScoreArrays:
                 values[name] = self._as_array({row: row.scores[name] for row in rows if name in row.scores})
             if not output.absent_is_best:
                 _drop_files_that_a_system_lacks(values[output.name])
-            key = _key_of_kind(output.name, heading) if columns else output.name
+            key = key_of_kind(output.name, heading) if columns else output.name
             while key in columns:  # Options such as -60 and 60 differ only in what a key leaves out.
                 key += "_"
             differences, obstacles = self._compared_rows(output, rows)
@@ -230,12 +230,6 @@ def _drop_files_that_a_system_lacks(scores: np.ndarray) -> None:
     absent = np.isnan(scores)
     has_some_score = ~absent.all(-1, keepdims=True)
     scores[:, (absent & has_some_score).any(0)] = math.nan
-
-
-def _key_of_kind(name: str, heading: str) -> str:
-    """From "PESQ (nb, LQO)" to "pesq_nb_lqo"."""
-    words = "".join(char if char.isalnum() else " " for char in heading.casefold()).split()
-    return "_".join([name, *(word for word in words if word != name)])
 
 
 def _labels_of(rows: Sequence[Row], name: str) -> list[str]:
