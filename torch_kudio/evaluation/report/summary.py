@@ -261,5 +261,11 @@ def _indices(values: Sequence[str], names: Sequence[str]) -> np.ndarray:
     return np.array([index_of[value] for value in values], int)
 
 
-# A `Report` that release 0.2 has pickled holds summaries under these names. They are discarded once it is open.
-Summary, Cell, Shown = ScoreArrays, SystemScore, TableColumn
+class _Discarded:
+    """Takes the place of the summaries in a `Report` that release 0.2 has pickled. They are computed anew."""
+
+    def __new__(cls, *fields: object) -> "_Discarded":
+        return super().__new__(cls)
+
+
+Summary = Cell = Shown = _Discarded  # Their names in such a pickle.
