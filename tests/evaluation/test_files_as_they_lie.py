@@ -1,6 +1,8 @@
 """Segments, rates, channels, patterns and JSON lines, and a journal that cannot be kept."""
 
+import base64
 import errno
+import io
 import json
 import os
 from pathlib import Path
@@ -196,3 +198,60 @@ def test_a_journal_that_cannot_be_read_or_cleared_costs_only_a_warning(capsys):
     Path("r.csv.partial.1").mkdir()  # Like another user's file, it can be neither read nor deleted.
     status, out, err = command(capsys, "score clean good --metrics snr --csv r.csv --resume")
     assert (status, "13.00" in out) == (0, True) and "cannot be cleared" in err
+
+
+def test_segments_that_a_model_has_padded_or_that_run_to_the_end(talk):
+    reference = soundfile.read("talk.wav", dtype="float32")[0]
+    write(Path("padded.wav"), np.pad(noisy(reference[1600:17600], 13), (0, 2000)))
+    rows = scored("id,reference,estimate,offset,duration\npadded,talk.wav,padded.wav,0.1,1\nend,talk.wav,cut.wav,1,\n")
+    assert rows["snr"].tolist() == pytest.approx([13, 7], abs=1e-3)
+
+
+def test_a_duration_that_is_the_estimate_s_length_does_not_cut_the_reference(talk):
+    write(Path("short.wav"), sentence(0)[:8000])
+    assert scored("reference,estimate,duration\ntalk.wav,short.wav,0.5\n")["reason"].item().startswith("too short")
+
+
+def test_offsets_that_are_no_seconds_fail_and_missing_values_are_empty(talk):
+    rows = scored("reference,estimate,offset,duration\ntalk.wav,out.wav,0:00,1\ntalk.wav,out.wav,0:01,1\n")
+    assert [reason[:11] for reason in rows["reason"]] == ["bad segment"] * 2
+    rows = scored("reference,estimate,offset,duration\ntalk.wav,out.wav,0,1\ntalk.wav,out.wav,1,NA\n")
+    assert rows["snr"].tolist() == pytest.approx([23, 7], abs=1e-3)
+    assert (
+        "ends before the duration"
+        in scored("reference,estimate,offset,duration\ntalk.wav,out.wav,0,1500")["note"].item()
+    )
+
+
+def test_segments_that_start_together(talk):
+    rows = scored("reference,estimate,offset,duration\ntalk.wav,out.wav,1,1\ntalk.wav,out.wav,1,0.5\n")
+    assert rows["seconds"].to_dict() == {"talk@1+1": 1, "talk@1+0.5": 0.5}
+
+
+def test_segments_of_the_whole_files_in_a_folder(talk):
+    os.renames("out.wav", "whole/talk.wav")
+    rows = scored("reference,offset,duration\ntalk.wav,0,1\ntalk.wav,1,1\n", systems="whole")
+    assert rows["snr"].tolist() == pytest.approx([23, 7], abs=1e-3)
+
+
+def test_the_segment_of_a_late_file_ends_late_too(talk):
+    write(Path("late.wav"), np.pad(soundfile.read("out.wav", dtype="float32")[0], (4000, 0)))
+    rows = scored("reference,estimate,offset,duration\ntalk.wav,late.wav,0,1\ntalk.wav,late.wav,1,1\n", delay=4000)
+    assert rows["snr"].tolist() == pytest.approx([23, 7], abs=1e-3)
+    assert rows["note"].tolist() == ["", ""]
+
+
+def test_the_page_plays_the_channel_and_the_duration_that_were_scored(talk):
+    write(Path("array.wav"), np.stack([sentence(index)[:RATE] for index in range(4)], 1))
+    Path("m.csv").write_text("reference,estimate,duration\narray.wav,out.wav,0.5\n")
+    rows = tk.evaluate("m.csv", metrics="snr", channel=2)._rows
+    url = excerpts.excerpt(rows, rows[0]).players[0].audio
+    played, _ = soundfile.read(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+    np.testing.assert_allclose(played, sentence(2)[:8000], atol=1e-4)
+
+
+def test_nemo_s_output_column_gets_a_hint(talk):
+    line = {"audio_filepath": "out.wav", "target_filepath": "talk.wav", "processed_audio_filepath": "out.wav"}
+    Path("m.jsonl").write_text(json.dumps(line))
+    assert "processed_audio_filepath is not scored" in tk.evaluate("m.jsonl", metrics="snr").notes[0]
+    assert tk.evaluate("m.jsonl", "processed_audio_filepath", metrics="snr").notes == []

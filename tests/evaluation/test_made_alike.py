@@ -208,3 +208,78 @@ def test_nan_is_an_empty_cell_but_a_name_in_a_label():
     assert report.per_file[["id", "place"]].to_numpy().tolist() == [["NaN", "NA"], ["u1", "EU"]]
     assert report.summary.loc["a", ["snr", "snr_files"]].tolist() == [2, 1]
     assert "a lacks results for 1 of the 2 files (NaN)" in report.notes[0]
+
+
+def test_a_known_delay_is_not_compared_with_one_that_was_left_in():
+    weak_corpus()
+    report = weak_report(delay={"out": DELAY})
+    assert np.isnan(report.summary.loc["out", "snr_diff"])
+    assert any("only one of it and the baseline was shifted" in note for note in report.notes)
+    assert rows_of(report, "wet")["snr"].tolist() == rows_of(weak_report(), "wet")["snr"].tolist()
+
+    report.to_csv("known.csv")
+    tk.evaluate("dry", {"found": "wet"}, metrics="snr", align=True).to_csv("found.csv")
+    gains = tk.Report.load("known.csv", "found.csv", baseline="found").summary["snr_diff"]
+    assert np.isnan(gains["wet"]) and gains["out"] == pytest.approx(GAIN, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*differ in time")
+def test_score_names_the_clips_that_it_leaves_unshifted():
+    dry, wet, _ = weak_corpus()
+    with pytest.warns(tk.KudioWarning, match="no clear delay for item 0,"):
+        tk.score(wet[::5], dry[::5], RATE, "snr", align=True)
+
+
+@pytest.mark.parametrize(("segment", "is_compared"), [("0,0.5", True), ("0.5,0.5", False), ("0,0.75", False)])
+def test_show_subtracts_only_scores_of_one_segment(segment, is_compared):
+    for system, cells in (("good", "0,0.5"), ("best", segment)):
+        Path("m.csv").write_text(f"id,ref,estimate_{system},offset,duration\nu,clean/u0.wav,{system}/u0.wav,{cells}")
+        tk.evaluate("m.csv", metrics="snr").to_csv(f"{system}.csv")
+    report = tk.Report.load("good.csv", "best.csv", baseline="good")
+    assert report.summary["snr_diff"].dropna().tolist() == pytest.approx([10] * is_compared, abs=1e-3)
+    assert any("on another segment" in note for note in report.notes) != is_compared
+
+
+@pytest.mark.parametrize("values", [(Path("small.pt"), Path("large.pt")), (np.hanning(64), np.hamming(64))])
+def test_paths_and_arrays_among_the_options_set_scores_apart(values):
+    def level(estimate, model):
+        return estimate.std(-1)
+
+    for system, value in zip(("good", "best"), values, strict=True):
+        tk.evaluate("clean", system, metrics=tk.measure(level, model=value)).to_csv(f"{system}.csv")
+    assert tk.Report.load("good.csv", "best.csv", baseline="good").summary.filter(regex="_diff$").isna().all().all()
+
+
+def test_a_note_where_a_mean_pools_several_rates():
+    for folder in ("clean", "good"):
+        write(Path(folder, "u0.wav"), noisy(sentence(0), 9, len(folder)), 8000)
+    assert "pools files that were scored at 8000, 16000 Hz" in tk.evaluate("clean", "good", metrics="lsd").notes[0]
+
+
+def test_sample_rate_beside_arrays_does_not_convert_files_in_silence():
+    pytest.importorskip("torchaudio")
+    arrays = {f"u{index}": sentence(index)[::2] for index in range(4)}
+    with pytest.warns(tk.KudioWarning, match="the files of good are scored at 16000 Hz"):
+        tk.evaluate("clean", {"good": "good", "arrays": arrays}, metrics="snr", sample_rate=8000)
+
+
+def test_a_label_named_sample_rate_is_told_from_the_rate_of_scoring():
+    Path("m.csv").write_text("reference,estimate,sample_rate\nclean/u0.wav,good/u0.wav,48000\n")
+    with pytest.warns(tk.KudioWarning, match="your own label sample_rate"):
+        tk.evaluate("m.csv", metrics="snr").by("sample_rate")
+
+
+def test_an_older_label_stays_apart_from_a_newer_column_of_its_name():
+    Path("old.csv").write_text("system,id,status,reason,snr,note,segment_start\nold,u0,ok,,2,,early\n")
+    Path("m.csv").write_text("id,reference,estimate,offset\nu0,clean/u0.wav,good/u0.wav,0.5\n")
+    tk.evaluate("m.csv", metrics="snr").to_csv("new.csv")
+    tk.Report.load("old.csv", "new.csv").to_csv("joined.csv")
+    rows = tk.Report.load("joined.csv").per_file
+    assert (rows["manifest_segment_start"][0], rows["segment_start"][1]) == ("early", 0.5)
+
+
+def test_an_empty_estimate_fails_even_if_pesq_can_score_it(capsys):
+    pytest.importorskip("pesq")
+    write(Path("good/u0.wav"), sentence(0)[:0])
+    status, _, err = command(capsys, "score clean good best --metrics pesq --workers 0")
+    assert status == 1 and "u0 failed, too short" in err and "except in the metrics that could still score it" in err

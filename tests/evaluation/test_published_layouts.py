@@ -32,11 +32,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(corpus, status=0):
-    """The report of a corpus's command. Every file must be paired, and no hint may be needed."""
+def run(corpus, status=0, hint=None):
+    """The report of a corpus's command. Every file must be paired, and only this hint may come."""
     assert cli.main([*shlex.split(documented_commands()[corpus]), "--json", "results.json"]) == status
     saved = json.loads(Path("results.json").read_text(encoding="utf-8"))
-    assert not saved["unmatched"] and not saved["hints"]
+    assert not saved["unmatched"]
+    assert [hint in text for text in saved["hints"]] == ([True] if hint else [])
     return tk.Report.load("results.json")
 
 
@@ -161,6 +162,9 @@ def test_whamr():
     expected = write_mixtures("wav8k/min/tt/s{}_anechoic", "wav8k/min/tt/mix_both_reverb", names)
     others = ["s1_reverb", "s2_reverb", "noise", "mix_both_anechoic", "mix_clean_anechoic", "mix_single_anechoic"]
     write_distractors("wav8k/min/tt", [*others, "mix_clean_reverb", "mix_single_reverb"], names)
+    for path in Path("wav8k").rglob("*.wav"):  # The corpus has two microphones, and models are given the left one.
+        left, rate = soundfile.read(path, dtype="float32")
+        write(path, np.stack([left, np.roll(left, 3)], 1), rate)
     assert run("WHAMR").summary.loc["separated", "si_sdr_diff"] == pytest.approx(expected, abs=1e-3)
 
 
@@ -197,7 +201,7 @@ def test_moisesdb():
             if is_in_track:
                 expected[track, stem] = 10 + number
 
-    rows = run("MoisesDB").per_file.set_index(["id", "source"])
+    rows = run("MoisesDB", hint="the sum of those that it has (3 tracks").per_file.set_index(["id", "source"])
     assert rows["usdr"].dropna().to_dict() == pytest.approx(expected, abs=1e-3)
     assert rows.loc[("07fb2df2-91d6", "bass"), "status"] == "skipped"
 

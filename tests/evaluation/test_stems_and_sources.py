@@ -227,7 +227,7 @@ def test_two_and_three_speakers_in_any_layout(name, pattern, options):
     report = tk.evaluate("tt", "out", baseline="mix", permute=True, pattern=pattern, metrics="snr", **options)
     rows = rows_of(report, "out")
     assert rows["snr"].tolist() == pytest.approx([20] * (5 if "per_source" in options else 2), abs=1e-3)
-    assert report.failed == 0 and "has 2 of the 3 sources" in rows["note"].iloc[0]
+    assert report.failed == 0 and "has 2 sources, where others have 3" in rows["note"].iloc[0]
 
 
 def test_speakers_that_have_names():
@@ -258,3 +258,52 @@ def test_sources_without_permute_get_a_hint():
     write_sources("tt", "s{number}/{id}")
     write_sources("out", "s{number}/{id}", separated=True)
     assert any("--permute" in note for note in tk.evaluate("tt", "out", metrics="snr").notes)
+
+
+def test_a_resumed_run_follows_a_new_rule():
+    save("ref", SIX)
+    save("out", at_20_db(FOUR))
+    assert by_stem(evaluate(resume="kept"))["other"] < 10
+    assert by_stem(evaluate(resume="kept", stem="other=other+guitar+piano")) == all_at_20_db(*STEMS)
+
+
+@pytest.mark.parametrize(("rule", "gain"), [((), None), ("other=piano+other+guitar", 0)])
+def test_show_compares_only_stems_that_are_the_same_sum(rule, gain):
+    save("ref", SIX)
+    save("out", at_20_db(FOUR))
+    evaluate({"a": "out"}, stem="other=other+guitar+piano").to_csv("a.csv")
+    evaluate({"b": "out"}, stem=rule).to_csv("b.csv")
+    gains = tk.Report.load("a.csv", "b.csv", baseline="a").summary.loc[("other", "b")].filter(regex="_diff$")
+    assert gains.dropna().tolist() == ([] if gain is None else [gain])
+
+
+def test_a_quiet_reference_that_no_stem_is_scored_against_gets_a_hint():
+    save("ref", FOUR | {"guitar": SIX["guitar"] / 100})
+    save("out", at_20_db(FOUR))
+    assert any("--stem other=other+guitar" in note for note in evaluate().notes)
+
+
+def test_flat_names_of_any_two_stems():
+    save("ref", FOUR)
+    save("out", at_20_db({"drums": FOUR["drums"], "no_drums": MIX - FOUR["drums"]}), "song_{}")
+    assert by_stem(evaluate(pattern="{id}_{source}")) == all_at_20_db("drums", "no_drums")
+
+
+@pytest.mark.filterwarnings("ignore:.*not taken for a speaker")
+@pytest.mark.parametrize("speakers", [("alice", "bob", "carol"), ("84", "1272", "174")])
+def test_speakers_by_name_or_number_beside_noise(speakers):
+    for mixture in range(2):
+        write(Path(f"ref/u{mixture}_noise.wav"), sentence(5)[:9000])
+        for place, speaker in enumerate(speakers[mixture : mixture + 2]):
+            signal = sentence(mixture + place)[:9000]
+            write(Path(f"ref/u{mixture}_{speaker}.wav"), signal)
+            write(Path(f"out/u{mixture}_s{2 - place}.wav"), signal * np.float32(0.9))
+    report = tk.evaluate("ref", "out", permute=True, pattern="{id}_{source}", metrics="snr")
+    assert report.per_file["snr"].tolist() == pytest.approx([20, 20], abs=1e-3)
+    assert any("--permute" in note for note in tk.evaluate("out", {"same": "out"}, metrics="snr").notes)
+
+
+def test_a_level_of_silence_without_its_sign_is_refused(capsys):
+    save("ref", FOUR)
+    status, _, err = command(capsys, "score ref ref --stems --metrics pes --silence-db 60")
+    assert status == 2 and "negative: -60" in err

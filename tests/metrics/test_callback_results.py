@@ -240,3 +240,24 @@ def test_the_report_records_its_options_as_evaluate_does(options):
 
     recorded = [report.per_file.filter(regex="_scored_with|stem_group") for report in (callback.report(), evaluated)]
     assert not recorded[0].empty and recorded[0].equals(recorded[1])
+
+
+@pytest.mark.filterwarnings("ignore:.*align=True has found")
+@pytest.mark.parametrize("rates", [[RATE] * 3, [RATE, 8000, RATE]])
+def test_a_clip_whose_mixture_is_unshifted_counts_in_the_means_but_has_no_gain(rates):
+    generator = torch.Generator().manual_seed(0)
+    reference, noise = torch.randn(2, 3, RATE, generator=generator)
+    estimate = (reference + noise * torch.tensor([[0.1], [0.1], [0.9]])).roll(50, -1)
+    mixture = (reference + noise * torch.tensor([[1.0], [1.0], [5.0]])).roll(50, -1)
+    mixture[2] = mixture[2].roll(400)
+    callback = tk.lightning.ScoreCallback(RATE, "snr", align=True)
+    batch = {"estimate": estimate, "reference": reference, "mixture": mixture, "sample_rate": torch.tensor(rates)}
+    logged = validate(callback, [batch])
+
+    report = callback.report()
+    assert report.summary.loc["estimate", ["snr", "snr_diff"]].tolist() == pytest.approx(
+        [logged["val/snr"], logged["val/snr_i"]], abs=1e-4
+    )
+    assert logged["val/snr_i"] == pytest.approx(20, abs=1e-3)
+    assert report.per_file["delay"].tolist() == [50, 50, 0, 50, 50, 50]  # The mixture comes first.
+    assert any("only one of it and the baseline was shifted" in note for note in report.notes)

@@ -2,6 +2,7 @@
 
 import csv
 import random
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -52,14 +53,15 @@ def random_corpus(chance, layout):
 
 def random_options(chance):
     channels = chance.choice([{}, {"mono": True}, {"channel": 0}, {"channel": 1}])
-    return channels | chance.choice([{}, {"align": True}, {"align": True, "min_correlation": 0.9}])
+    rate = chance.choice([{}, {}, {"resample_to": RATE // 2}]) if find_spec("torchaudio") else {}
+    return channels | rate | chance.choice([{}, {"align": True}, {"align": True, "min_correlation": 0.9}])
 
 
 def shuffled(chance, files):
     return dict(chance.sample(list(files.items()), len(files)))
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_system_s_numbers_depend_neither_on_other_systems_nor_on_the_order(seed):
     chance = random.Random(seed)
     layout = ("files", "permute", "stems")[seed % 3]
@@ -67,10 +69,15 @@ def test_a_system_s_numbers_depend_neither_on_other_systems_nor_on_the_order(see
     metrics = ["csdr", "usdr"] if layout == "stems" else ["snr", "si_sdr"]
     options = random_options(chance) | {"permute": layout == "permute", "stems": layout == "stems"}
     baseline = "mixture" if layout == "stems" and seed % 2 else "base"
+    options |= {"baseline": baseline, "metrics": metrics, "resume": chance.choice([None, "kept"])}
+    if layout == "stems" and chance.random() < 0.3:
+        options["stem"] = "drums=drums+bass"
+    known_delays = {name: 40 for name in SYSTEMS if chance.random() < 0.25}
 
     def run(references, names):
         chosen = {name: shuffled(chance, systems[name]) for name in names}
-        return tk.evaluate(references, chosen, baseline=baseline, metrics=metrics, sample_rate=RATE, **options)
+        delay = {name: known_delays[name] for name in names if name in known_delays}
+        return tk.evaluate(references, chosen, sample_rate=RATE, delay=delay, **options)
 
     def of_a(report):
         """Each score of the system `a`, and its gain over the baseline on the same file."""

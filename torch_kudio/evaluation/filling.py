@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from ..catalog import OUTPUTS
 from ..scoring.columns import Column
-from .rows import Row
+from .rows import NO_CLEAR_DELAY, Row
+
+Values: TypeAlias = list[list[list[Any]]]  # By the source, the clip and the channel.
 
 
 class RowFiller:
@@ -25,7 +29,7 @@ class RowFiller:
 
     def fill(self, row: Row, clip: int, source: int | None) -> None:
         """Give a row the scores of one clip: of one of its sources or, with None, of all."""
-        values = {name: self._values_of(name, clip, source) for name in self.columns}
+        values = {name: _of_row(self._values[name], clip, source) for name in self.columns}
         failed = []
         skipped_by_reason: dict[str, list[str]] = {}
         for name, column in self.columns.items():
@@ -56,22 +60,52 @@ class RowFiller:
             for reason, labels in skipped_by_reason.items():
                 row.add_reason(f"{reason} for {', '.join(dict.fromkeys(labels))}")
 
-    def _values_of(self, name: str, clip: int, source: int | None) -> list[Any]:
-        """A column's values for the sources and channels of one row, without those that were skipped."""
-        sources = self._values[name]
-        pools_the_sources = len(sources) == 1
-        if source is not None and not pools_the_sources:
-            sources = [sources[source]]
-        return [value for clips in sources for value in clips[clip] if value is not None]
+
+class ShiftFiller:
+    """Says in the rows of the callback's report what `align` has done. The arguments are those of `RowFiller`."""
+
+    def __init__(self, columns: Mapping[str, Column], clips: int, *, by_source: bool) -> None:
+        self._delays: Values = []
+        self._unshifted: Values = []
+        # All metrics share one shift, and the one that pools least has it in most detail.
+        for column in sorted(columns.values(), key=lambda column: -column.scores.value.ndim):
+            if column.shift is not None:
+                self._delays = _nested(column.shift.delay.cpu().numpy(), column, clips, by_source)
+                self._unshifted = _nested(column.shift.unshifted.cpu().numpy(), column, clips, by_source)
+                break
+
+    def fill(self, row: Row, clip: int, source: int | None) -> None:
+        """Give a row the largest delay of its sources, and mark it if one of them is unshifted."""
+        if not self._delays:
+            return
+        delay = max(_of_row(self._delays, clip, source), key=abs)
+        row.delay = delay
+        if row.sample_rate is not None:
+            row.delay_ms = 1000 * delay / row.sample_rate
+        if any(_of_row(self._unshifted, clip, source)):
+            row.unshifted = True
+            row.add_note(NO_CLEAR_DELAY)
 
 
-def _on_host(column: Column, clips: int, by_source: bool) -> list[list[list[Any]]]:
-    """A column's numbers or texts as nested lists, `[source][clip][channel]`, with None for what was skipped."""
+def _of_row(sources: Values, clip: int, source: int | None) -> list[Any]:
+    """The values for the sources and channels of one row, without those that were skipped."""
+    pools_the_sources = len(sources) == 1
+    if source is not None and not pools_the_sources:
+        sources = [sources[source]]
+    return [value for clips in sources for value in clips[clip] if value is not None]
+
+
+def _on_host(column: Column, clips: int, by_source: bool) -> Values:
+    """A column's numbers or texts, with None for what was skipped."""
     values = column.scores.value.detach().cpu().numpy().astype(object)
     if column.texts is not None:
         values.flat[:] = column.texts
     values[column.scores.skipped.cpu().numpy()] = None
+    return _nested(values, column, clips, by_source)
 
+
+def _nested(values: np.ndarray, column: Column, clips: int, by_source: bool) -> Values:
+    """An array in the shape of a column's scores, as lists."""
     axis = column.sources_at
     if axis is None or not by_source:
         return [values.reshape(clips, -1).tolist()]

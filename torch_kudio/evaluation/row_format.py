@@ -197,7 +197,7 @@ def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Seq
         if ours.get(HEADING_SUFFIX):
             row.outputs[name] = _with_heading(output, ours[HEADING_SUFFIX])
         if ours.get(OPTIONS_SUFFIX):
-            row.scored_with[name] = ours[OPTIONS_SUFFIX]
+            row.scored_with[name] = ours[OPTIONS_SUFFIX].replace("\N{NO-BREAK SPACE}", " ")
     return row
 
 

@@ -8,6 +8,7 @@ from ..catalog import OUTPUTS
 from ..measures import Output
 
 PATH_SEPARATOR = " | "  # Between the files of one row, such as those of its sources.
+NO_CLEAR_DELAY = "no clear delay, so scored without a shift"
 
 
 @dataclass(eq=False)

@@ -3,7 +3,9 @@
 Scores are pooled or subtracted only if these texts are equal. Every later release must word the same options alike.
 """
 
+import hashlib
 import json
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from .rows import Row
 DEFAULTS = "defaults"
 SEPARATOR = "; "
 PERMUTED = "permuted"
+CHANNEL = "channel "  # Its number follows.
 # These two also say that a score depends on a detail of its row, which two rows must share to be subtracted.
 ALIGNED = "aligned"  # On whether the file was shifted.
 STEMS_TOGETHER = "stems together"  # On the `stem_group`.
@@ -22,6 +25,7 @@ STEMS_TOGETHER = "stems together"  # On the `stem_group`.
 # A built-in metric tells these options in its heading or its method, or they change no score.
 _TOLD_ELSEWHERE = ("recognizer", "language", "normalizer", "weights", "workers")
 _TOLD_BY_PESQ = ("mode", "scale")
+_LONGEST_NUMBERS = 200  # In characters.
 _TAKES_EACH_STEM_ALONE = tuple(CATALOG[name].source for name in ("usdr", "pes", "eps"))
 
 
@@ -65,6 +69,15 @@ def words_of(text: str | None) -> list[str]:
     return [] if text in (None, DEFAULTS) else str(text).split(SEPARATOR)
 
 
+def channel_of(row: Row) -> int | None:
+    """The one channel that a row was scored on, if one was chosen."""
+    for text in row.scored_with.values():
+        for word in words_of(text):
+            if word.startswith(CHANNEL) and word.removeprefix(CHANNEL).isdecimal():
+                return int(word.removeprefix(CHANNEL))
+    return None
+
+
 def fills(measure: Measure, output: Output) -> bool:
     """Whether a column is one of a measure's. A user's function has one for each key that it returns."""
     if any(output.name == own.name for own in measure.outputs):
@@ -101,7 +114,13 @@ def _as_text(value: Any) -> str:
 
 
 def _as_plain_value(value: Any) -> Any:
-    """A tensor or an array stands by its numbers if it is small, and any other object by its name."""
-    if hasattr(value, "tolist") and len(str(value.tolist())) <= 200:
-        return value.tolist()
-    return name_of(value)
+    """A path stands by its text, a tensor or an array by its numbers or their digest, and any other object by name."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if not hasattr(value, "tolist"):
+        return name_of(value)
+    numbers = value.tolist()
+    text = str(numbers)
+    if len(text) <= _LONGEST_NUMBERS:
+        return numbers
+    return f"array {hashlib.blake2b(text.encode(), digest_size=4).hexdigest()}"

@@ -38,6 +38,7 @@ class Settings:
     delays: Mapping[str, int] = field(default_factory=dict)  # The known ones, by system.
     resample_to: int | None = None
     channel: int | None = None
+    summed_stems: tuple[str, ...] = ()  # As in `Corpus`.
 
     @property
     def shifts(self) -> bool:
@@ -119,11 +120,12 @@ class Settings:
         if self.mono:
             reading.append("mono")
         if self.channel is not None:
-            reading.append(f"channel {self.channel}")
+            reading.append(f"{scored_with.CHANNEL}{self.channel}")
         if self.resample_to is not None:
             reading.append(f"{self.resample_to} Hz")
         if self.permute:
             reading.append(scored_with.PERMUTED)
+        reading += self.summed_stems
 
         aligning = [scored_with.ALIGNED] if self.shifts else []
         if self.max_delay is not None:

@@ -38,6 +38,22 @@ def column_key(heading: str) -> str:
     return "_".join(heading.casefold().split())
 
 
+def means_no_value(cell: str) -> bool:
+    """Whether a cell is what pandas, R or a spreadsheet writes for a missing number."""
+    return cell.strip().lower() in ("nan", "na", "n/a", "#n/a", "<na>", "null")
+
+
+def cells_by_column(columns: list[str], cells: list[str], where: str) -> dict[str, str]:
+    """A row's cells, without spaces around them. A short row leaves its last columns empty."""
+    cells = [cell.strip() for cell in cells]
+    if any(cells[len(columns) :]):
+        raise InputError(
+            f"{where}: {len(cells)} cells under {len(columns)} headings. "
+            "Put quotes around a cell that holds the separator."
+        )
+    return dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False))
+
+
 def read_text(path: str) -> str:
     """The text of a UTF-8 file, with plain line ends and without byte-order marks."""
     try:

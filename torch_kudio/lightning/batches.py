@@ -12,13 +12,14 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..evaluation.corpus.stems import in_table_order, usual_name
-from ..evaluation.filling import RowFiller
+from ..evaluation.filling import RowFiller, ShiftFiller
 from ..evaluation.rows import Row
 from ..measures import Output
 from ..metrics import ledger
 from ..metrics.epoch import Epoch, interleaved
 from ..metrics.stems import Stems, split_by_stem, stem_names
 from ..scores import Scores
+from ..scoring.aligning import Shift
 from ..scoring.columns import Column, check_names_of_improvements, with_improvements
 from .kinds import LabelsByRate, keys_of_kinds, relabelled
 
@@ -100,11 +101,13 @@ class ScoredBatch:
             for sample_rate in set(self.sample_rates):
                 at_this_rate = relabelled(columns, self.labels_by_rate.get(sample_rate, {}))
                 fillers[sample_rate] = RowFiller(at_this_rate, len(names), by_source=bool(stems))
+            shifts = ShiftFiller(columns, len(names), by_source=bool(stems))
             for clip, name in enumerate(names):
                 sample_rate = self.sample_rate_of(clip, len(names))
                 for index, stem in sources.items():
                     row = Row(system, name, stem, sample_rate=sample_rate, stem_group=stem_group)
                     fillers[sample_rate].fill(row, clip, index)
+                    shifts.fill(row, clip, index)
                     rows_of_clips[clip].append(row)
         return rows_of_clips
 
@@ -134,7 +137,8 @@ class ScoredBatch:
             converted = {}
             for name, column in columns.items():
                 scores = Scores(convert(column.scores.value), convert(column.scores.skipped))
-                converted[name] = column._replace(scores=scores)
+                shift = None if column.shift is None else Shift(*map(convert, column.shift))
+                converted[name] = column._replace(scores=scores, shift=shift)
             return converted
 
         return replace(self, estimate=each(self.estimate), mixture=each(self.mixture))

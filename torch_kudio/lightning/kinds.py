@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from .. import scoring
-from ..evaluation.report.comparing import key_of_kind
+from ..evaluation.report.comparing import is_narrowband, key_of_kind
 from ..measures import Measure
 from ..scoring.columns import Column, in_order_of_clips
 from ..scoring.job import Job
@@ -60,5 +60,5 @@ def relabelled(columns: Mapping[str, Column], labels: Mapping[str, str]) -> Colu
 
 def keys_of_kinds(name: str, labels: Iterable[str]) -> dict[str, str]:
     """The key of each kind of a score by its label, as in a report. The wideband kind keeps the score's name."""
-    first, *others = sorted(set(labels), key=lambda label: ("(wb" not in label, label))
+    first, *others = sorted(set(labels), key=lambda label: (is_narrowband(label), label))
     return {first: name} | {label: key_of_kind(name, label) for label in others}

@@ -26,7 +26,7 @@ from ..errors import InputError
 from ..measures import Measure
 from .columns import Column, in_order_of_clips, warn_of_perfect_mixtures, with_improvements
 from .job import Job, run_jobs
-from .preparation import Clips, Text, prepare
+from .preparation import Clips, Text, prepare, warn_of_delays_left_in
 from .runnable import select
 from .signals import Signals
 
@@ -63,8 +63,8 @@ def score(
             estimate's score minus the mixture's. It is NaN where a ratio of the mixture is 80 dB or more.
         text: What is said in each clip, for `wer` and `cer`.
         align: Remove each source's delay first, and the mixture's own. A signal that is unrelated to its reference is
-            not shifted. If only one of an estimate and its mixture is shifted, their improvements are NaN. If an
-            estimate lacks a part of its reference, that still lowers PESQ.
+            not shifted, with a warning. If only one of an estimate and its mixture is shifted, their improvements are
+            NaN. If an estimate lacks a part of its reference, that still lowers PESQ.
         permute: Put the estimated sources in the order of the references first. They are matched by SI-SDR.
         source_axis: The axis of the sources: -2, the default, for `(..., sources, time)`, and -3 for
             `(..., sources, channels, time)`.
@@ -243,6 +243,7 @@ def start(
             prepared.append(against_reference(mixture, as_mixture_for=prepared[0]))
         except InputError as error:
             raise InputError(f"The mixture cannot stand in for the estimate. {error}") from error
+    warn_of_delays_left_in(*prepared)
 
     jobs = []
     transcripts: dict[bytes, str] = {}  # All jobs share them, so that each reference is transcribed once.

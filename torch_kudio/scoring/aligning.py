@@ -43,9 +43,25 @@ class Delays(NamedTuple):
         """Where a signal seems to be delayed, but is left as it is."""
         return ~self.clear & (self.found != 0)
 
-    def unlike(self, other: "Delays") -> Tensor:
+    @property
+    def shift(self) -> "Shift":
+        return Shift(self.delay, self.unshifted)
+
+
+class Shift(NamedTuple):
+    """What aligning has done to some signals. Both tensors have the shape of their scores."""
+
+    delay: Tensor  # The one that was taken out, in samples.
+    unshifted: Tensor  # Whether one was found, but left in.
+
+    def unlike(self, other: "Shift") -> Tensor:
         """Where one side was moved and the other is unshifted. Their scores differ by the shift, and do not compare."""
         return (self.unshifted & (other.delay != 0)) | (other.unshifted & (self.delay != 0))
+
+    def pooled(self, axis: int) -> "Shift":
+        """For one score of all signals along an axis: their largest delay, and whether any is unshifted."""
+        largest = self.delay.abs().argmax(axis, keepdim=True)
+        return Shift(self.delay.gather(axis, largest).squeeze(axis), self.unshifted.any(axis))
 
 
 def required_rate(sample_rate: int | None) -> int:

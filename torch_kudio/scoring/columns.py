@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..convention import can_read, moved
 from ..errors import InputError, ItemWarning, warn
 from ..measures import PERFECT_DB, Output
 from ..scores import Scores
+from .aligning import Shift
 
 
 class Column(NamedTuple):
@@ -24,6 +26,7 @@ class Column(NamedTuple):
     # for all sources.
     sources_at: int | None
     skip_reason: str  # Why the metric may skip an item whose reference is not silent.
+    shift: Shift | None = None  # With `align`, for a metric that compares with the reference.
 
 
 def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Column]) -> dict[str, Column]:
@@ -41,10 +44,17 @@ def with_improvements(estimate: Mapping[str, Column], mixture: Mapping[str, Colu
             output = replace(output, parts=(f"{numerator}_i", denominator))
         baseline = mixture[name].scores
         if output.is_ratio:
-            is_perfect = output.is_perfect(baseline.value)
-            baseline = Scores(baseline.value.masked_fill(is_perfect, math.nan), baseline.skipped | is_perfect)
+            baseline = _skipping(baseline, output.is_perfect(baseline.value))
+        mixture_shift = mixture[name].shift
+        if column.shift is not None and mixture_shift is not None:
+            baseline = _skipping(baseline, column.shift.unlike(mixture_shift))
         improvements[output.name] = column._replace(output=output, scores=column.scores.minus(baseline))
     return {**estimate, **improvements}
+
+
+def _skipping(scores: Scores, items: Tensor) -> Scores:
+    items = items & ~scores.value.isnan()  # A failure stays one.
+    return Scores(scores.value.masked_fill(items, math.nan), scores.skipped | items)
 
 
 def warn_of_perfect_mixtures(mixture: Mapping[str, Column]) -> None:
@@ -90,12 +100,19 @@ def in_order_of_clips(parts: Sequence[Mapping[str, Column]], clips: Sequence[Seq
         pieces = []
         for part, part_clips in zip(parts, clips, strict=True):
             if name in part:
-                pieces.append(part[name].scores)
+                pieces.append(part[name])
             else:  # A user's function may return other keys at another sample rate.
-                pieces.append(_all_skipped(template.scores, len(part_clips)))
+                pieces.append(_all_skipped(template, len(part_clips)))
         index = moved(torch.from_numpy(order), template.scores.value.device)
-        value = torch.cat([piece.value for piece in pieces])[index]
-        skipped = torch.cat([piece.skipped for piece in pieces])[index]
+        value = torch.cat([piece.scores.value for piece in pieces])[index]
+        skipped = torch.cat([piece.scores.skipped for piece in pieces])[index]
+
+        shift = None
+        shifts = [piece.shift for piece in pieces if piece.shift is not None]
+        if shifts:
+            delay = torch.cat([of_piece.delay for of_piece in shifts])[index]
+            unshifted = torch.cat([of_piece.unshifted for of_piece in shifts])[index]
+            shift = Shift(delay, unshifted)
 
         texts = None
         if template.texts is not None:
@@ -106,10 +123,15 @@ def in_order_of_clips(parts: Sequence[Mapping[str, Column]], clips: Sequence[Seq
         if len(labels) > 1:
             warn(f"The sample rates differ, so {name} mixes {' and '.join(labels)}. Choose one kind.")
         output = replace(template.output, label=" and ".join(labels))
-        joined[name] = template._replace(output=output, scores=Scores(value, skipped), texts=texts)
+        joined[name] = template._replace(output=output, scores=Scores(value, skipped), texts=texts, shift=shift)
     return joined
 
 
-def _all_skipped(like: Scores, clips: int) -> Scores:
-    value = like.value.new_full((clips, *like.value.shape[1:]), math.nan)
-    return Scores(value, torch.ones_like(value, dtype=torch.bool))
+def _all_skipped(like: Column, clips: int) -> Column:
+    shape = (clips, *like.scores.value.shape[1:])
+    value = like.scores.value.new_full(shape, math.nan)
+    scores = Scores(value, torch.ones_like(value, dtype=torch.bool))
+    if like.shift is None:
+        return like._replace(scores=scores)
+    no_shift = Shift(like.shift.delay.new_zeros(shape), like.shift.unshifted.new_zeros(shape))
+    return like._replace(scores=scores, shift=no_shift)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from ..kernels.threads import beside_pool
 from ..measures import Measure
 from ..scores import Scores
 from ..sources import with_sources_back
+from .aligning import Shift
 from .columns import Column
 from .signals import Signals
 
@@ -61,7 +61,7 @@ class Job:
         self.is_mixture = signals.is_mixture
         self.clips = signals.clips
         self.permutation = signals.permutation
-        self._unlike_the_estimate = signals.unlike_the_estimate
+        self._shift = None if signals.delays is None else signals.delays.shift
 
         # These two hold audio, until `release`.
         self._signals = signals
@@ -159,21 +159,18 @@ class Job:
             else:  # Texts take their shape, and their mask of skipped items, from the formula's first scores.
                 scores = next(other for other in fields.values() if isinstance(other, Scores))
                 texts = field
-            column = Column(output, scores, texts, self._source_axis_of(scores, measure), measure.skipped)
-            columns.append(self._without_unlike_items(column, measure))
+            sources_at = self._source_axis_of(scores, measure)
+            columns.append(Column(output, scores, texts, sources_at, measure.skipped, self._shift_of(scores, measure)))
         return columns
 
-    def _without_unlike_items(self, column: Column, measure: Measure) -> Column:
-        """Skip a mixture's score wherever `align` has shifted only one of it and the estimate."""
-        unlike = self._unlike_the_estimate
-        if unlike is None or measure.against != "reference":
-            return column
-        value, skipped = column.scores.value, column.scores.skipped
-        while unlike.ndim > value.ndim:  # The metric has pooled the sources, or the channels.
-            unlike = unlike.any(self.source_axis + 1 if measure.axes == 1 else -1)
-        unlike = unlike & ~value.isnan()  # A failure stays one.
-        scores = Scores(value.masked_fill(unlike, math.nan), skipped | unlike)
-        return column._replace(scores=scores, skip_reason=f"{column.skip_reason}, or no clear delay,")
+    def _shift_of(self, scores: Scores, measure: Measure) -> Shift | None:
+        """What `align` has done to the signals behind each score, if the score depends on it."""
+        shift = self._shift
+        if shift is None or measure.against != "reference":
+            return None
+        while shift.delay.ndim > scores.value.ndim:  # The metric has pooled the sources, or the channels.
+            shift = shift.pooled(self.source_axis + 1 if measure.axes == 1 else -1)
+        return shift
 
     def _in_callers_layout(self, scores: Scores, measure: Measure) -> Scores:
         """A metric such as SIR was given the sources as its last leading axis. Move that axis back in its scores."""

@@ -36,6 +36,10 @@ Text: TypeAlias = str | Sequence[Any] | None
 ListLengths: TypeAlias = tuple[Tensor | None, Tensor | None]  # Of the estimate and the reference, if they are lists.
 
 _ANY_DELAY = DelaySearch()
+_UNSHIFTED = (
+    "align=True has found no clear delay for {}, and scores without a shift. If you know the delays, take them out "
+    "before scoring."
+)
 _SHIFTED_UNALIKE = (
     "The improvements of {} are NaN, as align=True has found a clear delay for only one of the estimate and the "
     "mixture. If you know the delays, take them out before scoring."
@@ -133,12 +137,16 @@ def _with_delays(
     if warn_of_lengths:
         uneven = lengths_differ(signals.pair, delays)
         _warn_of_items("The signals of {} differ in time by more than their delay.", uneven)
+    return replace(signals, delays=delays)
 
-    unlike = None
-    if of_estimate is not None:
-        unlike = delays.unlike(of_estimate)
-        _warn_of_items(_SHIFTED_UNALIKE, unlike)
-    return replace(signals, delays=delays, unlike_the_estimate=unlike)
+
+def warn_of_delays_left_in(estimate: Signals, mixture: Signals | None = None) -> None:
+    """Name the items that `align` has not shifted, for a caller who gets no row that says so."""
+    if estimate.delays is None:
+        return
+    _warn_of_items(_UNSHIFTED, estimate.delays.unshifted)
+    if mixture is not None and mixture.delays is not None:
+        _warn_of_items(_SHIFTED_UNALIKE, estimate.delays.shift.unlike(mixture.delays.shift))
 
 
 def _warn_of_items(template: str, mask: Tensor) -> None:

@@ -40,7 +40,6 @@ class Signals:
         permutation: With `permute`, the estimate that was matched with each reference.
         delays: With `align`, how late each source comes.
         clips: If these are only some clips of a batch, their places on its first axis.
-        unlike_the_estimate: For a mixture with `align`, where only one of it and the estimate was shifted.
     """
 
     pair: WholePair
@@ -52,7 +51,6 @@ class Signals:
     permutation: Tensor | None = None
     delays: Delays | None = None
     clips: list[int] | None = None
-    unlike_the_estimate: Tensor | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -157,7 +155,6 @@ class Signals:
             permutation=None if self.permutation is None else self.permutation[clip_index],
             delays=None if self.delays is None else Delays(*(tensor[clip_index] for tensor in self.delays)),
             clips=clips,
-            unlike_the_estimate=None if self.unlike_the_estimate is None else self.unlike_the_estimate[clip_index],
         )
 
 

@@ -67,6 +67,4 @@ def new_row(system: str, recording: Recording, source: str | None, estimates: Pa
     row = Row(system, recording.id, source)
     row.estimate_path = joined_paths(estimates)
     row.reference_path = joined_paths(references)
-    if recording.segment is not None:
-        row.segment_start = recording.segment.offset
     return row

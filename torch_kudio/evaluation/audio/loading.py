@@ -1,19 +1,27 @@
 """Decodes a corpus's recordings into clips. A file that is missing or does not fit fails its rows here."""
 
+import functools
 import math
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 from ...scoring.aligning import DelaySearch
-from ..corpus.recordings import Corpus, Paths, Recording
+from ..corpus.recordings import Corpus, Paths, Recording, Segment
 from ..corpus.stems import MIXTURE
 from ..settings import Settings
-from . import fitting
+from . import fitting, segments
 from .clips import Clip, RecordingToScore, new_row
-from .decoding import BadFile
-from .reading import Decoded, read_all, segment_to_read
+from .decoding import Audio, BadFile
+from .reading import Decoded, read_all
 from .stem_clips import Stem, clips_of_stems
+
+
+class _References(NamedTuple):
+    recording: Recording
+    segment: Segment | None
+    decoded: list[Decoded]
 
 
 class ClipLoader:
@@ -23,19 +31,23 @@ class ClipLoader:
         self.corpus = corpus
         self.settings = settings
         # A long recording is loaded for one system after another, so the last references are kept.
-        self._last_references: tuple[Recording, list[Decoded]] | None = None
+        self._last_references: _References | None = None
 
     def load(self, wanted: RecordingToScore) -> list[Clip]:
         """A clip for each system. With stems, a system may have several."""
         recording = wanted.recording
-        references = self._references(recording)
+        references = self._last_references  # Read once, since another thread may replace it.
         clips = []
         for system in wanted.systems:
             search = self.settings.search_for(system, wanted.usual_delay)
+            segment = segments.selected(recording.segment, recording.reference[:1] + recording.estimates[system][:1])
+            if references is None or references.recording is not recording or references.segment != segment:
+                references = _References(recording, segment, self._read_references(recording.reference, segment))
+                self._last_references = references
             if self.settings.stems:
-                clips += self._clips_of_stems(recording, system, references, search)
+                clips += self._clips_of_stems(recording, system, references.decoded, search)
             else:
-                clips.append(self._clip(recording, system, references, search))
+                clips.append(self._clip(recording, system, segment, references.decoded, search))
         return clips
 
     def load_ahead(self, chunks: Iterable[list[RecordingToScore]], threads: int) -> Generator[list[Clip], None, None]:
@@ -61,26 +73,29 @@ class ClipLoader:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _references(self, recording: Recording) -> list[Decoded]:
-        last = self._last_references  # Read once, since another thread may replace it.
-        if last is not None and last[0] is recording:
-            return last[1]
-        references = self._read_references(recording, recording.reference)
-        self._last_references = (recording, references)
-        return references
-
-    def _read_references(self, recording: Recording, paths: Paths) -> list[Decoded]:
-        files = self._read(recording, paths)
+    def _read_references(self, paths: Paths, segment: Segment | None) -> list[Decoded]:
+        files = read_all(paths, self.settings, role="reference", cut_of=lambda path: segments.cut_of(path, segment, ""))
         return [BadFile(f"reference {file}") if isinstance(file, BadFile) else file for file in files]
 
-    def _read(self, recording: Recording, paths: Paths) -> list[Decoded]:
-        if not paths:
-            return []
-        segment = segment_to_read(recording.segment, (recording.reference or paths)[0])
-        return read_all(paths, segment, self.settings)
+    def _read_estimates(
+        self, recording: Recording, system: str, segment: Segment | None, references: list[Decoded]
+    ) -> list[Decoded]:
+        reference_path = recording.reference[0] if references else ""
+        delay_seconds = 0.0
+        if references and isinstance(references[0], Audio):
+            delay_seconds = self.settings.delays.get(system, 0) / references[0].rate
+        cut_of = functools.partial(
+            segments.cut_of, segment=segment, reference_path=reference_path, delay_seconds=delay_seconds
+        )
+        return read_all(recording.estimates[system], self.settings, role="estimate", cut_of=cut_of)
 
     def _clip(
-        self, recording: Recording, system: str, decoded_references: list[Decoded], search: DelaySearch | None
+        self,
+        recording: Recording,
+        system: str,
+        segment: Segment | None,
+        decoded_references: list[Decoded],
+        search: DelaySearch | None,
     ) -> Clip:
         """A clip with its audio, or with the first fault of its files in all of its rows."""
         paths = recording.estimates[system]
@@ -93,12 +108,16 @@ class ClipLoader:
         if recording.fault:
             clip.fail(recording.fault)
             return clip
-        if len(recording.reference) < len(self.corpus.sources):
-            for row in clip.rows.values():
-                row.add_note(f"has {len(recording.reference)} of the {len(self.corpus.sources)} sources")
+        for row in clip.rows.values():
+            if segment is not None:
+                row.segment_start = segment.offset or 0.0
+            sources, most_sources = len(recording.reference), len(self.corpus.sources)
+            if sources < most_sources:
+                row.add_note(f"the reference has {sources} sources, where others have {most_sources}")
 
         try:
-            self._add_audio(clip, decoded_references, self._read(recording, paths))
+            estimates = self._read_estimates(recording, system, segment, decoded_references)
+            self._add_audio(clip, decoded_references, estimates)
         except BadFile as error:
             clip.estimates = []
             clip.fail(str(error))
@@ -129,12 +148,12 @@ class ClipLoader:
         self, recording: Recording, system: str, decoded_references: list[Decoded], search: DelaySearch | None
     ) -> list[Clip]:
         parts = _stems(self.corpus.sources, recording.reference, decoded_references)
-        estimate_paths = recording.estimates[system]
-        estimates = _stems(self.corpus.stems_by_system[system], estimate_paths, self._read(recording, estimate_paths))
+        decoded_estimates = self._read_estimates(recording, system, None, decoded_references)
+        estimates = _stems(self.corpus.stems_by_system[system], recording.estimates[system], decoded_estimates)
 
         sums = [stem for stem in recording.further_references if stem in estimates and stem != MIXTURE]
         sum_paths = tuple(recording.further_references[stem] for stem in sums)
-        supplied_sums = _stems(sums, sum_paths, self._read_references(recording, sum_paths))
+        supplied_sums = _stems(sums, sum_paths, self._read_references(sum_paths, None))
         return clips_of_stems(recording, system, parts, supplied_sums, estimates, search)
 
 

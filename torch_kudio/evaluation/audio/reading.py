@@ -1,42 +1,41 @@
 """Reads a recording's files as the run's options ask: their segment, their sum, their channel and their rate."""
 
 import functools
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from ..corpus.listing import Held, Summed
-from ..corpus.recordings import Paths, Segment
+from ..corpus.recordings import Paths
 from ..settings import Settings
 from . import decoding, segments
 from .decoding import Audio, BadFile
+from .segments import Cut
 
 Decoded: TypeAlias = Audio | BadFile  # A file's audio, or the error that reading it gave.
 
 
-def read_all(paths: Paths, segment: Segment | None, settings: Settings) -> list[Decoded]:
-    """A mixture stands for every source, so a path may repeat. It is read once."""
+def read_all(
+    paths: Paths, settings: Settings, *, role: str = "file", cut_of: Callable[[str], Cut] = lambda path: Cut()
+) -> list[Decoded]:
+    """Decode some files. A mixture stands for every source, so a path may repeat. It is read once.
+
+    Args:
+        role: What notes call these files: "reference" or "estimate".
+        cut_of: Gives what to read of each file.
+    """
     decoded: dict[object, Decoded] = {}
     files = []
     for path in paths:
         key = id(path) if isinstance(path, Held) else path  # The sources of one array share its name.
         if key not in decoded:
             try:
-                decoded[key] = _read(path, segment, settings)
+                decoded[key] = _read(path, cut_of(path), settings, role)
             except BadFile as error:
                 decoded[key] = BadFile(str(error))  # A new one, without the traceback that holds the decoder's buffers.
         files.append(decoded[key])
     return files
-
-
-def segment_to_read(segment: Segment | None, standard_path: str) -> Segment | None:
-    """A row's segment, or None if that is all of the file which its other files must fit."""
-    with suppress(BadFile):  # It gets its reason when it is read.
-        if segment is not None and segments.is_whole_file(segment, standard_path):
-            return None
-    return segment
 
 
 def added_up(sources: Sequence[np.ndarray], time: int) -> np.ndarray:
@@ -53,10 +52,10 @@ def padded(samples: np.ndarray, time: int) -> np.ndarray:
     return np.pad(samples, ((0, 0), (0, missing))) if missing > 0 else samples
 
 
-def _read(path: str, segment: Segment | None, settings: Settings) -> Audio:
+def _read(path: str, cut: Cut, settings: Settings, role: str) -> Audio:
     if isinstance(path, Summed):
-        return _sum_of_files([_read(part, segment, settings) for part in path.parts])
-    audio = decoding.read(path) if segment is None else segments.read(path, segment)
+        return _sum_of_files([_read(part, cut, settings, role) for part in path.parts])
+    audio = segments.read(path, cut)
 
     channels = len(audio.samples)
     if settings.mono:
@@ -69,7 +68,7 @@ def _read(path: str, segment: Segment | None, settings: Settings) -> Audio:
     rate = settings.resample_to
     if rate is not None and rate != audio.rate:
         converted = audio._replace(samples=decoding.convert(audio, rate), rate=rate)
-        return converted.noting(f"converted from {audio.rate} Hz to {rate} Hz")
+        return converted.noting(f"the {role} is converted from {audio.rate} Hz to {rate} Hz")
     return audio
 
 

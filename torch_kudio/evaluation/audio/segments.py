@@ -1,24 +1,55 @@
 """Reads the segment of a file that a manifest's `offset` and `duration` select."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
 from ..corpus.recordings import Segment
 from . import decoding
 from .decoding import Audio, BadFile
 
 _SLACK_SECONDS = 0.06  # Manifests round their durations, at worst to one decimal.
+_MOST_PADDING = 0.25  # The share by which a model's output may differ in length from the segment that it was given.
 
 
-def is_whole_file(segment: Segment, path: str) -> bool:
-    """Whether a row only states how long a file is, as NeMo's do: it has no offset, and the file is no longer."""
-    if segment.offset is not None:
-        return False
+class Cut(NamedTuple):
+    """What to read of one file."""
+
+    segment: Segment | None = None  # None for the whole file.
+    note: str = ""  # What its row should say about that.
+    tail: float = 0  # So many seconds after the segment are read too, as far as the file has them.
+
+
+def selected(segment: Segment | None, paths: Iterable[str]) -> Segment | None:
+    """A row's segment, or None if it only states how long a file is, as NeMo's rows do.
+
+    Such a row has no offset. Its reference is no longer than its duration, or its estimate is just that long. `paths`
+    are those two files, or the estimate alone.
+    """
+    if segment is None or segment.offset is not None:
+        return segment
     if segment.duration is None:
-        return True
-    header = decoding.read_header(path)
-    return header.frames / header.rate <= segment.duration + _SLACK_SECONDS
+        return None
+    first, *others = [_seconds_of(path) for path in paths]
+    if first is not None and first <= segment.duration + _SLACK_SECONDS:
+        return None
+    if any(seconds is not None and abs(seconds - segment.duration) <= _SLACK_SECONDS for seconds in others):
+        return None
+    return segment
 
 
-def read(path: str, segment: Segment) -> Audio:
-    """The segment of a file. A file that is only as long as the segment has been cut already, and is read whole."""
+def cut_of(path: str, segment: Segment | None, reference_path: str, delay_seconds: float = 0) -> Cut:
+    """What to read of a reference or an estimate. In a file that is known to be late, the segment ends later too."""
+    if segment is not None and _is_cut_already(path, segment, reference_path):
+        return Cut(None, "a file that is only as long as its segment is scored whole")
+    return Cut(segment, tail=max(delay_seconds, 0))
+
+
+def read(path: str, cut: Cut) -> Audio:
+    """Decode a file, or its segment."""
+    segment = cut.segment
+    if segment is None:
+        return decoding.read(path).noting(cut.note)
     start = segment.offset or 0.0
     notes = []
 
@@ -31,15 +62,43 @@ def read(path: str, segment: Segment) -> Audio:
             return slice(first, None)
 
         last = first + round(segment.duration * rate)
-        if last > frames and first > 0:
-            if abs(seconds - segment.duration) <= _SLACK_SECONDS:
-                notes.append("a file that is only as long as its segment is scored whole")
-                return slice(None)
-            if last / rate > seconds + _SLACK_SECONDS:
+        if last / rate > seconds + _SLACK_SECONDS:
+            if first > 0:
                 raise BadFile(f"bad segment: {path} has {seconds:.2f} s, and the segment ends at {last / rate:.2f} s")
+            notes.append("a file ends before the duration that the manifest gives")
         if segment.offset is None and last < frames:
             notes.append("cut to the duration that the manifest gives")
-        return slice(first, last)
+        return slice(first, last + round(cut.tail * rate))
 
     audio = decoding.read(path, select)
     return audio.noting(*notes)
+
+
+def _is_cut_already(path: str, segment: Segment, reference_path: str) -> bool:
+    """Whether a file holds only the segment, as a model's output for that segment does."""
+    if not segment.offset:  # Cutting it again would change nothing.
+        return False
+    seconds = _seconds_of(path)
+    if seconds is None:
+        return False
+    if segment.duration is not None:
+        ends_too_early = seconds + _SLACK_SECONDS < segment.offset + segment.duration
+        if ends_too_early and abs(seconds - segment.duration) <= _SLACK_SECONDS:
+            return True
+
+    # A model may have padded the segment. The file's length is then still nearer to that than to the whole reference's.
+    whole = _seconds_of(reference_path)
+    if whole is None:
+        return False
+    duration = whole - segment.offset if segment.duration is None else segment.duration
+    distance = abs(seconds - duration)
+    return distance <= _MOST_PADDING * duration and distance < abs(seconds - whole)
+
+
+def _seconds_of(path: str) -> float | None:
+    """None if the file cannot be read. It gets its reason when it is decoded."""
+    if path:
+        with suppress(BadFile):
+            header = decoding.read_header(path)
+            return header.frames / header.rate
+    return None

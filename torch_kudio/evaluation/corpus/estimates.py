@@ -10,7 +10,7 @@ from .lister import Lister
 from .listing import Files, FilesKind, Held, Listing, NamedFile, kind_of, names_of
 from .manifest import Manifest
 from .names import Key, index_by_key, origin
-from .recordings import Corpus, Paths, Recording
+from .recordings import Corpus, Paths, Recording, Segment
 from .references import without_empty_end
 
 _ORDERED_KINDS = ("file", "list", "arrays")  # The user chose their order, so they can be paired by position.
@@ -126,15 +126,24 @@ class EstimateFinder:
         )
 
     def _pair_by_name(self, listing: Listing, recording_names: list[str]) -> _SourceEstimates:
-        """Give each recording the file whose key equals its own. A key that repeats on either side is refused."""
-        references = []
+        """Give each recording the file whose key equals its own. A key that repeats on either side is refused.
+
+        Only different segments of one reference can share a file.
+        """
+        references_by_segment: dict[Segment | None, Listing] = {}
         for name, recording in zip(recording_names, self.corpus.recordings, strict=True):
-            references.append(NamedFile(name, recording.reference[0] if recording.reference else name))
-        recording_keys = index_by_key(references, self.key).keys()
+            reference = NamedFile(name, recording.reference[0] if recording.reference else name)
+            # A duration alone may only state the length of the row's estimate.
+            segment = recording.segment if recording.segment and recording.segment.offset is not None else None
+            references_by_segment.setdefault(segment, []).append(reference)
+        for references in references_by_segment.values():
+            index_by_key(references, self.key)
+        distinct = {(file.name, file.path): file for files in references_by_segment.values() for file in files}
+        recording_keys = index_by_key(list(distinct.values()), self.key).keys()
+
         estimates = index_by_key(listing, self.key)
-        paths = [
-            estimates[recording_key].path if recording_key in estimates else "" for recording_key in recording_keys
-        ]
+        found = [estimates.get(self.key(name)) for name in recording_names]
+        paths = ["" if file is None else file.path for file in found]
         unmatched = [file.name for file_key, file in estimates.items() if file_key not in recording_keys]
         return _SourceEstimates(paths, unmatched)
 
@@ -154,7 +163,9 @@ class EstimateFinder:
         if any(isinstance(path, Held) for path in reference_paths):  # An array has no file name.
             return ids
 
-        file_names = names_of(reference_paths)
+        distinct_paths = list(dict.fromkeys(reference_paths))  # Several segments may be of one file.
+        name_of_path = dict(zip(distinct_paths, names_of(distinct_paths), strict=True))
+        file_names = [name_of_path[path] for path in reference_paths]
         found_by_id = self._look_up(ids, estimate_keys)
         found_by_file_name = self._look_up(file_names, estimate_keys)
         if not any(found_by_id):

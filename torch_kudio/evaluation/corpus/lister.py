@@ -1,7 +1,9 @@
 """Lists a run's files under the names by which they are paired."""
 
+import re
 from dataclasses import dataclass
 
+from ...errors import warn
 from ..text import natural
 from .listing import SOURCE_FOLDER, Files, Listing, NamedFile, kind_of, list_files, list_sources
 from .names import Key, index_by_key
@@ -55,10 +57,13 @@ class Lister:
         # Beside the sources there may lie mixtures, and beside numbered sources also noise and the like.
         names = sorted(by_source, key=natural)
         numbered = [name for name in names if name.isdecimal() or SOURCE_FOLDER.fullmatch(name)]
-        if numbered:
+        if _count_up(numbered):
             return [by_source[name] for name in numbered]
-        speakers = [name for name in names if not name.startswith("mix")]
-        return self._numbered_anew([by_source[name] for name in speakers or names])
+        speakers = numbered or [name for name in names if not name.startswith(("mix", "noise"))] or names
+        for name in names:
+            if name.startswith("noise") and name not in speakers and not numbered:
+                warn(f"The files whose {{source}} is {name} are not taken for a speaker, and are not scored.")
+        return self._numbered_anew([by_source[name] for name in speakers])
 
     def _numbered_anew(self, speakers: list[Listing]) -> list[Listing]:
         """From a listing for each speaker to one for every recording's first speaker, one for its second, and so on."""
@@ -72,3 +77,9 @@ class Lister:
                     sources.append([])
                 sources[place].append(file)
         return sources
+
+
+def _count_up(names: list[str]) -> bool:
+    """Whether these are the places of sources, such as s1 and s2, and not the numbers of speakers, such as 84."""
+    numbers = [int(re.sub(r"\D", "", name)) for name in names]
+    return bool(numbers) and max(numbers) <= len(numbers)

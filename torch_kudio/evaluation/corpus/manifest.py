@@ -1,5 +1,6 @@
 """Manifests: a row for each reference, with its estimates and any further columns that describe it."""
 
+import itertools
 import json
 import os
 import re
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import InputError
-from ..spreadsheet import NumberedRow, column_key, read_sheet, read_text
+from ..spreadsheet import NumberedRow, cells_by_column, column_key, read_sheet, read_text
 from ..text import listed
 from .listing import JSON_SUFFIXES, REFERENCE_COLUMNS, local_path, names_of
 
@@ -111,22 +112,20 @@ class Manifest:
         """Each row's values in some columns. Values that differ only in spacing or Unicode form are made equal."""
         return [{column: _normalized(row[column]) for column in columns} for row in self.rows.values()]
 
-    def ids(self, file_columns: list[str], offsets: list[float | None]) -> list[str]:
+    def ids(self, file_columns: list[str], endings: list[list[str]]) -> list[str]:
         """The id of each row. Without an id column, the first of `file_columns` whose names all differ gives them.
 
-        The id of a segment that starts later than its file ends in its offset, as in `talk@12.5`.
+        Each list in `endings` has a text for each row, to follow its name. The first that sets all apart is used.
         """
         if self.id_column is not None:
             return self._written_ids(self.id_column)
-        for column in file_columns:
+        for of_rows, column in itertools.product(endings, file_columns):
             paths = self.paths(column)
             if not all(paths):
                 continue
             files = list(dict.fromkeys(paths))
             name_of_file = dict(zip(files, names_of(files), strict=True))
-            names = []
-            for path, offset in zip(paths, offsets, strict=True):
-                names.append(f"{name_of_file[path]}@{offset:.10g}" if offset else name_of_file[path])
+            names = [name_of_file[path] + ending for path, ending in zip(paths, of_rows, strict=True)]
             if len(set(names)) == len(names):
                 return names
         raise InputError(f"{self.path}: rows repeat the same files. Remove the repeats, or add an id column.")
@@ -165,13 +164,7 @@ def read_manifest(path: str, *, references: bool = True) -> Manifest:
     for line, cells in table[1:]:
         if cells == header:  # Manifests that were joined repeat their header.
             continue
-        if any(cells[len(columns) :]):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells under {len(columns)} headings. "
-                "Put quotes around a cell that holds the separator."
-            )
-        row = dict.fromkeys(columns, "")  # A short row leaves its last columns empty.
-        row.update(zip(columns, cells, strict=False))
+        row = cells_by_column(columns, cells, f"{path}, line {line}")
         if required_column and not row[required_column]:
             raise InputError(f"{path}, line {line}: the {required_column} cell is empty.")
         manifest.rows[line] = row

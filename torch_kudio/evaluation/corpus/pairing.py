@@ -1,5 +1,6 @@
 """Pairs estimates with their references."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from ...errors import InputError
@@ -17,6 +18,8 @@ from .stems import hint_at_stems
 from .systems import name_systems
 from .texts import Texts, add_texts
 from .tracks import pair_tracks
+
+_NEMO_OUTPUT = "processed_audio_filepath"
 
 
 def pair(
@@ -126,8 +129,14 @@ def _pair_files(
 
 
 def _hint_at_sources(corpus: Corpus) -> None:
-    """Advise `--permute` if the references lie in folders such as s1/ and s2/, or have such names."""
+    """Advise `--permute` if the references lie in folders such as s1/ and s2/, or differ only in such an ending."""
     parts = {part for recording in corpus.recordings for part in recording.id.split("/")}
+    endings_by_start: dict[str, set[str]] = {}
+    for recording in corpus.recordings:
+        start, _, ending = re.sub("[-.]", "_", recording.id).rpartition("_")
+        if SOURCE_FOLDER.fullmatch(ending):
+            endings_by_start.setdefault(start, set()).add(ending)
+    parts.update(ending for endings in endings_by_start.values() if len(endings) > 1 for ending in endings)
     sources = sorted(part for part in parts if SOURCE_FOLDER.fullmatch(part))
     if len(sources) > 1:
         corpus.hints.append(
@@ -137,7 +146,7 @@ def _hint_at_sources(corpus: Corpus) -> None:
 
 
 def _finish_manifest(corpus: Corpus, manifest: Manifest, systems: dict[str, Files], lister: Lister) -> None:
-    """Read the fields in the names of its files, and mention a column of baselines that is not used."""
+    """Read the fields in the names of its files, and mention a column of baselines or outputs that is not used."""
     scored = references.scored_columns(manifest, systems)
     if lister.patterns:
         of_references = [column for column in (manifest.reference_column, *manifest.source_columns) if column]
@@ -145,3 +154,5 @@ def _finish_manifest(corpus: Corpus, manifest: Manifest, systems: dict[str, File
     column = manifest.baseline_column
     if column is not None and corpus.baseline is None and column not in scored:
         corpus.hints.append(f"The column {column} is not scored. To compare with it, give --baseline {column}.")
+    if _NEMO_OUTPUT in manifest.headings and _NEMO_OUTPUT not in scored:
+        corpus.hints.append(f"The column {_NEMO_OUTPUT} is not scored. To score it, give its name after the manifest.")

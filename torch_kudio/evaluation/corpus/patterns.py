@@ -53,9 +53,9 @@ class Pattern:
         values = dict(zip(self.fields, match.groups(), strict=True))
         if SOURCE in values and _names_a_source(values[ID]) and not _names_a_source(values[SOURCE]):
             return None  # The pattern {id}/{source} is not meant for s1/utterance, which has the usual layout.
-        if values.get(SOURCE) == "vocals" and values[ID].endswith("_no"):  # Demucs calls the accompaniment no_vocals.
+        if is_usual_stem(values.get(SOURCE, "")) and values[ID].endswith("_no"):  # Demucs has no_vocals and no_drums.
             values[ID] = values[ID].removesuffix("_no")
-            values[SOURCE] = "no_vocals"
+            values[SOURCE] = "no_" + values[SOURCE]
         return values
 
     def _add_field(self, token: str) -> str:

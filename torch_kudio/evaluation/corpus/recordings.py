@@ -28,9 +28,7 @@ class Recording:
     id: str
     reference: Paths  # Empty in a run without references.
     estimates: dict[str, Paths] = field(default_factory=dict)  # By the system's name.
-    groups: dict[str, str] = field(
-        default_factory=dict
-    )  # The recording's labels: a manifest's further columns, or fields.
+    groups: dict[str, str] = field(default_factory=dict)  # Its labels: a manifest's further columns, or fields.
     text: str | None = None  # The transcript.
     segment: Segment | None = None
     fault: str | None = None  # Why its row of the manifest cannot be scored.
@@ -55,6 +53,7 @@ class Corpus:
     unmatched: dict[str, list[str]] = field(default_factory=dict)  # Each system's names that have no reference.
     sources: tuple[str, ...] = ()  # The names of each recording's references: its stems, or s1, s2, ...
     stems_by_system: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Those that each one estimates.
+    summed_stems: tuple[str, ...] = ()  # Each stem whose reference `--stem` makes a sum, as in "other=guitar+other".
     hints: list[str] = field(default_factory=list)  # What a reader of the results should know about the pairing.
 
     @property

@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 
 from ...errors import InputError
+from ..spreadsheet import means_no_value
 from ..text import as_number, natural
 from .lister import Lister
 from .listing import Files, Held, kind_of
@@ -84,7 +86,7 @@ def manifest_recordings(
         *file_columns,
     }
     segments, faults = _segments(manifest)
-    ids = manifest.ids(file_columns, [segment.offset if segment else None for segment in segments])
+    ids = manifest.ids(file_columns, _id_endings(manifest, segments, faults))
     groups = manifest.labels([column for column in manifest.headings if column not in used_columns])
     paths_by_source = [manifest.paths(column) for column in reference_columns]
     recordings = []
@@ -98,12 +100,16 @@ def manifest_recordings(
 def _segments(manifest: Manifest) -> tuple[list[Segment | None], list[str | None]]:
     """The segment that each row selects, if any, and the fault of each row whose segment cannot be read.
 
-    A column `offset` or `duration` without any number, such as one of "short" and "long", is only a label.
+    A column `offset` or `duration` of words, such as "short" and "long", is only a label. So is a `duration` that
+    holds no number, such as one of "0-5 s", unless there are offsets.
     """
-    columns = []
-    for column in Segment._fields:
-        if any(as_number(row.get(column, "")) is not None for row in manifest.rows.values()):
-            columns.append(column)
+    offsets = [row.get("offset", "") for row in manifest.rows.values()]
+    durations = [row.get("duration", "") for row in manifest.rows.values()]
+    has_offsets = bool(re.search(r"\d", "".join(offsets)))
+    has_durations = any(as_number(cell) is not None for cell in durations)
+    columns = ["offset"] if has_offsets else []
+    if has_durations or (has_offsets and re.search(r"\d", "".join(durations))):
+        columns.append("duration")
 
     segments: list[Segment | None] = []
     faults: list[str | None] = []
@@ -114,12 +120,29 @@ def _segments(manifest: Manifest) -> tuple[list[Segment | None], list[str | None
             number = as_number(row[column])
             if number is not None and 0 <= number < math.inf:
                 seconds[column] = number
-            elif row[column]:
+            elif row[column] and not means_no_value(row[column]):
                 fault = f"bad segment: line {line} has the {column} {row[column]!r}, which is not a number of seconds"
         # NeMo writes a duration of 0 for "up to the end".
         segments.append(Segment(seconds.get("offset"), seconds.get("duration") or None) if seconds else None)
         faults.append(fault)
     return segments, faults
+
+
+def _id_endings(manifest: Manifest, segments: list[Segment | None], faults: list[str | None]) -> list[list[str]]:
+    """What sets the segments of one file apart: their offsets, as in `talk@12.5`, or else their durations too."""
+    offsets = []
+    with_durations = []
+    for row, segment, fault in zip(manifest.rows.values(), segments, faults, strict=True):
+        if fault:
+            offset = f"@{row.get('offset', '')}"
+        else:
+            offset = f"@{segment.offset:.10g}" if segment and segment.offset else ""
+        offsets.append(offset)
+        if segment and segment.offset is not None and segment.duration:
+            with_durations.append(f"@{segment.offset:.10g}+{segment.duration:.10g}")
+        else:
+            with_durations.append(offset)
+    return [offsets, with_durations]
 
 
 def require_some_file(recordings: list[Recording], reference: Files) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...errors import InputError
-from ..text import listed
+from ..text import counted, listed
 from .listing import sum_of
 from .stems import usual_name
 
@@ -35,6 +35,26 @@ class StemRules:
             repeated = [name for name, count in Counter(names).items() if count > 1]
             if repeated:
                 raise InputError(f"--stem names {listed(repeated)} twice, and a file can belong to only one stem.")
+
+    @property
+    def summed_stems(self) -> tuple[str, ...]:
+        """The rules that change what a stem's name stands for, each in one spelling however it was given."""
+        sums = [f"{rule.stem}={'+'.join(sorted(rule.references))}" for rule in self._rules if len(rule.references) > 1]
+        return tuple(sorted(sums))
+
+    def about_partial_sums(self, stems_by_track: Mapping[str, Collection[str]]) -> list[str]:
+        """A sentence for each rule of which some tracks lack a reference that others have."""
+        known = {stem for stems in stems_by_track.values() for stem in stems}
+        remarks = []
+        for rule in self._rules:
+            wanted = known.intersection(rule.references)
+            partial = [track for track, stems in stems_by_track.items() if 0 < len(wanted & set(stems)) < len(wanted)]
+            if partial:
+                remarks.append(
+                    f"Not every track has all references of {rule.stem}, which is then the sum of those that it has "
+                    f"({counted(len(partial), 'track')}: {listed(partial)})."
+                )
+        return remarks
 
     def check(self, references: Collection[str], estimates: Collection[str]) -> list[str]:
         """Refuse a rule that fits none of the run's stems. Gives a sentence for each rule that names an unknown one."""

@@ -34,6 +34,8 @@ def pair_tracks(corpus: Corpus, reference: Files, systems: dict[str, Files], lis
     if corpus.baseline is not None:  # It is added last, because a mixture is scored on the stems of the other systems.
         finder.add_baseline(corpus.baseline, systems[corpus.baseline])
     corpus.hints += rules.check(stems_in(as_listed.values()), finder.listed_stems)
+    corpus.hints += rules.about_partial_sums({track.name: track.paths for track in as_listed.values()})
+    corpus.summed_stems = rules.summed_stems
 
 
 @dataclass
@@ -51,8 +53,10 @@ class _StemFinder:
         tracks = self._list(files)
         stems = self._scorable_stems(tracks.values())
         if not stems:
+            found = listed(sorted(stems_in(tracks.values()))) or "nothing"
             raise InputError(
                 f"No file in {origin(files) or system} is named like a stem ({listed(self.corpus.sources, 8)}). "
+                f"What was read as the names of its stems is {found}. "
                 "For names such as song_vocals.wav, give --pattern '{id}_{source}'. For stems of other names, give "
                 "--stem ESTIMATE=REFERENCE."
             )

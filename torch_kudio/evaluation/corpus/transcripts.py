@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ...errors import InputError
-from ..spreadsheet import Sheet, column_key, read_sheet, read_text
+from ..spreadsheet import Sheet, cells_by_column, column_key, read_sheet, read_text
 from .listing import PathLike
 
 Texts: TypeAlias = PathLike | Mapping[str, str]
@@ -153,13 +153,7 @@ def _read_table(sheet: Sheet, path: Path) -> list[Transcript]:
 
     transcripts = []
     for line, cells in sheet.rows[1:]:
-        if any(cell.strip() for cell in cells[len(columns) :]):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells under {len(columns)} headings. "
-                "Put quotes around a cell that holds the separator."
-            )
-        row = dict.fromkeys(columns, "")  # A short row leaves its last columns empty.
-        row.update(zip(columns, map(str.strip, cells), strict=False))
+        row = cells_by_column(columns, cells, f"{path}, line {line}")
         for column in name_columns:
             if row[column]:
                 transcripts.append(Transcript(row[column].replace("\\", "/"), row[text_column]))

@@ -11,6 +11,8 @@ from ...measures import PERFECT_DB, Output
 from .. import scored_with
 from ..rows import Row
 
+_SAME_SECONDS = 0.01  # A spreadsheet may have rounded them.
+
 
 class _Kind(NamedTuple):
     heading: str
@@ -37,13 +39,17 @@ def rows_by_kind(rows: Sequence[Row], name: str) -> dict[str, list[Row]]:
 
     def rank(kind: _Kind) -> tuple[object, ...]:
         first_system = min(map(systems.index, {row.system for row in by_kind[kind]}))
-        is_narrowband = "(nb" in kind.heading  # Wideband PESQ is the one that goes by the plain name.
-        return first_system, is_narrowband, kind.options != scored_with.DEFAULTS, str(kind)
+        return first_system, is_narrowband(kind.heading), kind.options != scored_with.DEFAULTS, str(kind)
 
     by_heading: dict[str, list[Row]] = {}
     for kind in sorted(by_kind, key=rank):
         by_heading.setdefault(_heading_among(kind, list(by_kind)), []).extend(by_kind[kind])
     return by_heading
+
+
+def is_narrowband(heading: str) -> bool:
+    """Narrowband PESQ comes after wideband PESQ, which thus goes by the metric's plain name."""
+    return "(nb" in heading
 
 
 def key_of_kind(name: str, heading: str) -> str:
@@ -62,11 +68,23 @@ def obstacle(output: Output, row: Row, baseline: Row) -> str | None:
     options = scored_with.words_of(row.scored_with[output.name])
     if row.sample_rate != baseline.sample_rate:
         return "the baseline was scored at another sample rate"
+    if not _cover_the_same_stretch(row, baseline):
+        return "the baseline was scored on another segment, or against a reference of another length"
     if scored_with.ALIGNED in options and ((row.unshifted and baseline.delay) or (baseline.unshifted and row.delay)):
-        return "only one of it and the baseline was shifted. Lower --min-correlation, or give a known --delay"
+        return "only one of it and the baseline was shifted. Give each its known --delay, or lower --min-correlation"
     if scored_with.STEMS_TOGETHER in options and row.stem_group != baseline.stem_group:
         return "the baseline has other stems beside this one"
     return None
+
+
+def _cover_the_same_stretch(row: Row, other: Row) -> bool:
+    if abs((row.segment_start or 0) - (other.segment_start or 0)) > _SAME_SECONDS:
+        return False
+    # Without a reference or a segment, the seconds are those of each system's own file, which may be of any length.
+    share_their_length = any(side.reference_path or side.segment_start is not None for side in (row, other))
+    if not share_their_length or row.seconds is None or other.seconds is None:
+        return True
+    return abs(row.seconds - other.seconds) <= _SAME_SECONDS
 
 
 def _heading_among(kind: _Kind, kinds: Sequence[_Kind]) -> str:

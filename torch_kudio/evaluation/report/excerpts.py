@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import scored_with
 from ..corpus.recordings import Segment
 from ..rows import PATH_SEPARATOR, Row
 
@@ -67,7 +68,7 @@ def excerpt(rows: Sequence[Row], focus: Row) -> Excerpt:
     for player, paths, delay_ms in _signals_of(rows, focus):
         players.append(player)
         try:
-            playable.append((player, _read(paths, delay_ms, player.row, _segment_of(focus))))
+            playable.append((player, _read(paths, delay_ms, player.row, focus)))
         except _Unplayable as error:
             player.trouble = str(error)
     if not playable:
@@ -117,8 +118,8 @@ def _segment_of(row: Row) -> Segment | None:
     return None if row.segment_start is None else Segment(row.segment_start, row.seconds)
 
 
-def _read(paths: list[str], delay_ms: float, row: Row | None, segment: Segment | None) -> _Sound:
-    """The sum of some files, in mono or stereo, with a delay taken out."""
+def _read(paths: list[str], delay_ms: float, row: Row | None, focus: Row) -> _Sound:
+    """The sum of some files, in mono or stereo, with a delay taken out. It is cut as the files of `focus` were."""
     if not any(paths):
         raise _Unplayable(row.reason if row and row.reason else "The results hold no path for it.")
     for path in paths:
@@ -126,8 +127,10 @@ def _read(paths: list[str], delay_ms: float, row: Row | None, segment: Segment |
             raise _Unplayable(f"The audio is not at {path} any more.")
     from ..audio import decoding, segments  # They import torch, which a page without audio does not need.
 
+    segment = _segment_of(focus)
+    reference_path = (focus.reference_path or "").split(PATH_SEPARATOR)[0]
     try:
-        parts = [decoding.read(path) if segment is None else segments.read(path, segment) for path in paths]
+        parts = [segments.read(path, segments.cut_of(path, segment, reference_path)) for path in paths]
     except decoding.BadFile as error:
         raise _Unplayable(f"The audio cannot be read: {error}.") from error
     rate = parts[0].rate
@@ -138,7 +141,10 @@ def _read(paths: list[str], delay_ms: float, row: Row | None, segment: Segment |
 
     total = sum(_span(decoding.as_float(part.samples), 0, time) for part in parts)
     samples = np.nan_to_num(total, posinf=0, neginf=0)
-    if len(samples) > 2:
+    channel = scored_with.channel_of(row or focus)
+    if channel is not None and channel < len(samples):
+        samples = samples[[channel]]
+    elif len(samples) > 2:
         samples = samples.mean(0, keepdims=True)
     delay = round(delay_ms * rate / 1000)
     if delay < 0:

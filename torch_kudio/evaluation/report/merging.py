@@ -60,8 +60,10 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
 
 
 def _with_labels_apart(reports: Sequence[StoredReport]) -> list[StoredReport]:
-    """Give a prefix to each label whose name another of the results uses for a metric."""
+    """Give a prefix to each label whose name another of the results uses for a column of its own."""
     taken = {name + suffix for report in reports for name in report.facts["metrics"] for suffix in ("", *SUFFIXES)}
+    for lines, facts in reports:
+        taken |= {name for cells in lines for name in cells} - {*facts["groups"]}
     apart = []
     for lines, facts in reports:
         renamed = {label: GROUP_PREFIX + label for label in facts["groups"] if label in taken}

@@ -25,7 +25,25 @@ def about_files(rows: Sequence[Row], unmatched: Mapping[str, Sequence[str]]) -> 
     statuses = [{row.status for row in system_rows} for system_rows in rows_by_system.values()]
     of_scored_systems = [of_system for of_system in statuses if "ok" in of_system]
     if len(of_scored_systems) > 1 and any("failed" in of_system for of_system in of_scored_systems):
-        yield "A file that failed for one system is left out of every system's mean."
+        has_partial_rows = any(row.status == "failed" and row.scores for row in rows)
+        exception = ", except in the metrics that could still score it" if has_partial_rows else ""
+        yield f"A file that failed for one system is left out of every system's mean{exception}."
+
+
+def about_rates(rows: Sequence[Row]) -> Iterator[str]:
+    """One line if a system's summary pools files at several sample rates, which changes LSD, CSIG and others."""
+    rates_by_kind: dict[tuple[str, ...], set[int]] = {}
+    for row in rows:
+        for name, options in row.scored_with.items():
+            if row.sample_rate is not None:
+                kind = (row.system, name, row.output(name).label, options)
+                rates_by_kind.setdefault(kind, set()).add(row.sample_rate)
+    pooled = sorted({rate for rates in rates_by_kind.values() if len(rates) > 1 for rate in rates})
+    if pooled:
+        yield (
+            f"The table pools files that were scored at {listed([str(rate) for rate in pooled], 9)} Hz. "
+            "--by sample_rate shows each rate by itself, and --sample-rate scores all files at one."
+        )
 
 
 def about_kinds(arrays: ScoreArrays) -> Iterator[str]:

@@ -165,6 +165,7 @@ class Report:
             *notes.about_files(self._rows, self.unmatched),
             *self._hints,
             *notes.about_kinds(self._arrays),
+            *notes.about_rates(self._rows),
             *notes.about_coverage(self._arrays),
             *notes.about_stem_groups(self._arrays),
             *notes.about_obstacles(self._arrays),

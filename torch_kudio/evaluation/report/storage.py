@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import InputError
 from ..row_format import SUFFIXES, Cells, column_types, stored_output
-from ..spreadsheet import read_text
+from ..spreadsheet import means_no_value, read_text
 from ..text import to_cell
 from .csv_reading import read_csv
 from .merging import LinesByPlace, StoredReport, merge_lines
@@ -18,7 +18,6 @@ FORMAT = "torch-kudio-report"
 FORMAT_VERSION = 2
 
 _STATUSES = ("ok", "skipped", "failed")
-_NO_NUMBER = ("nan", "na", "n/a", "#n/a", "<na>", "null")  # As pandas, R and spreadsheets write an empty cell.
 _TYPES_IN_WORDS = {"str": "text", "Int64": "a whole number", "float64": "a finite number", "boolean": "True or False"}
 
 
@@ -87,7 +86,7 @@ def _checked(as_read: LinesByPlace, metrics: Sequence[str], groups: Sequence[str
             cells["status"] = str(cells["status"]).strip().lower()
         for name in cells.keys() & types.keys():
             holds_any_text = types[name] == "str" and name not in never_nan
-            if not holds_any_text and str(cells[name]).strip().lower() in _NO_NUMBER:
+            if not holds_any_text and means_no_value(str(cells[name])):
                 del cells[name]
                 continue
             try:

@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import warn
 from ...measures import Output
 from ..corpus.stems import left_out, mixture_for
+from ..row_format import GROUP_PREFIX
 from ..rows import Row, output_in
 from ..text import as_number, natural
 from .comparing import key_of_kind, obstacle, rows_by_kind
@@ -237,6 +238,8 @@ def _labels_of(rows: Sequence[Row], name: str) -> list[str]:
     if name == "sample_rate":
         return ["" if row.sample_rate is None else str(row.sample_rate) for row in rows]
     labels = [str(row.labels.get(name, "")) for row in rows]
+    if name == GROUP_PREFIX + "sample_rate" and labels != _labels_of(rows, "sample_rate"):
+        warn("The groups are those of your own label sample_rate, which differs from the rates of scoring.")
 
     spellings: dict[float, list[str]] = {}
     for label in sorted(set(labels), key=lambda label: (len(label), label)):

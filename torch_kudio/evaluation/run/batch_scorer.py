@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from ...custom import is_out_of_memory
 from ...measures import Measure
-from ...scoring.aligning import DelaySearch
+from ...scoring.aligning import DelaySearch, find_delays
 from ...scoring.job import Job, run_jobs
 from ...scoring.preparation import prepare
 from ...scoring.signals import Signals
@@ -95,6 +96,7 @@ class BatchScorer:
             with remarks.naming_files(rows_of_clips):
                 signals = self._prepare(batch, clips, measures)
                 job = Job(measures, signals, workers=self.workers, transcripts=self._transcripts, tolerant=True)
+                delays_left_in = self._delays_left_in(clips, signals)
                 run_jobs([job])
         except (MemoryError, RuntimeError) as error:
             if is_out_of_memory(error):
@@ -108,13 +110,15 @@ class BatchScorer:
             return True
 
         remarks.describe_signals(clips, signals, self.settings)
+        if delays_left_in is not None:
+            remarks.mark_unshifted(clips, delays_left_in)
         for clip in clips:
             for measure, refusal in job.errors.items():
                 clip.fail(f"refused: {refusal}" if measure.built_in else f"no score: {refusal}")
             if lacks_text and self.settings.reads_text:
                 clip.fail("missing: there is no text for this file")
-            if clip.misfit and not all(measure.whole for measure in self.settings.measures):
-                clip.fail(clip.misfit)
+            if clip.misfit:
+                remarks.record_misfit(clip, clip.misfit, self.settings)
         self._running.append(_RunningBatch(job, rows_of_clips, batch.estimate.numel()))
         return True
 
@@ -155,6 +159,12 @@ class BatchScorer:
             source_axis=-3,
             stems=self.settings.stems,
         )
+
+    def _delays_left_in(self, clips: list[Clip], signals: Signals) -> Tensor | None:
+        """If only other systems were given a known delay, those that these clips seem to have. They are not shifted."""
+        if clips[0].search is not None or not self.settings.delays:
+            return None
+        return find_delays(signals.pair, signals.source_axis, signals.sample_rate, DelaySearch()).found
 
     def _finish_oldest(self) -> None:
         job, rows_of_clips, _ = self._running[0]  # It stays in the queue while it is waited for, so `close` finds it.

@@ -145,6 +145,8 @@ def evaluate(
 
     measures = scoring.select(metrics, None, pesq_mode, pesq_scale, stems=stems, has_reference=corpus.has_reference)
     if silence_db is not None:
+        if isinstance(silence_db, (int, float)) and silence_db > 0:
+            raise InputError(f"The level of silence is in dB full scale, so it is negative: -{silence_db:g}.")
         measures = with_option(measures, "silence_db", silence_db)
     settings = Settings(
         measures,
@@ -158,6 +160,7 @@ def evaluate(
         delays=known_delays(delay, corpus),
         resample_to=_rate_of_scoring(corpus, sample_rate, resample_to),
         channel=channel,
+        summed_stems=corpus.summed_stems,
     )
     settings.check(corpus, text_given=text is not None, museval_json=museval_json is not None)
     run_settings = settings
@@ -178,6 +181,9 @@ def evaluate(
         frames = museval.take_frames(rows)
         if ranks.rank == 0:
             museval.write(frames, museval_json, several_systems=len(corpus.systems) > 1)
+
+    if sample_rate is not None and settings.resample_to is None:
+        _warn_of_files_at_other_rates(rows, sample_rate)
 
     settings.record_in(rows)
     outputs = _outputs_of(measures, rows)
@@ -217,6 +223,17 @@ def _rate_of_scoring(corpus: Corpus, sample_rate: int | None, resample_to: int |
             raise InputError(f"sample_rate is {sample_rate} and resample_to is {resample_to}. For files, give one.")
         resample_to = sample_rate
     return None if resample_to is None else as_sample_rate(resample_to)
+
+
+def _warn_of_files_at_other_rates(rows: Sequence[Row], sample_rate: int) -> None:
+    """Beside arrays, `sample_rate` only states their rate. The caller may expect it to convert the files too."""
+    for row in rows:
+        if row.estimate_path and row.sample_rate not in (None, sample_rate):
+            warn(
+                f"sample_rate={sample_rate} is the rate of the arrays, and the files of {row.system} are scored at "
+                f"{row.sample_rate} Hz. To score everything at one rate, give resample_to=."
+            )
+            return
 
 
 def _has_arrays(corpus: Corpus) -> bool:

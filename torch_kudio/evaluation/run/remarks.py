@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+from torch import Tensor
 
 from ...errors import ItemWarning, KudioWarning, warn
 from ...scoring.aligning import Delays, lengths_differ
 from ...scoring.signals import Signals
 from ..audio.clips import Clip, joined_paths
-from ..rows import Row
+from ..rows import NO_CLEAR_DELAY, Row
 from ..settings import Settings
 from ..text import listed
 
@@ -59,6 +60,27 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
                 row.estimate_path = joined_paths(tuple(clip.estimate_paths[match] for match in matches))
 
 
+def mark_unshifted(clips: Sequence[Clip], delays: Tensor) -> None:
+    """Mark each row in which a delay was left. `delays` is `(clips, sources, channels)`."""
+    is_delayed = (delays != 0).any(-1).tolist()
+    for clip, of_sources in zip(clips, is_delayed, strict=True):
+        for source, row in clip.rows.items():
+            if any(of_sources) if source is None else of_sources[source]:
+                row.unshifted = True
+
+
+def record_misfit(clip: Clip, misfit: str, settings: Settings) -> None:
+    """An estimate of a far other length is a fault, unless all metrics are of a kind for which it may have any length.
+
+    PESQ takes the files whole too, but expects them to hold the same stretch of time.
+    """
+    if all(measure.whole and measure.extra != "pesq" for measure in settings.measures):
+        for row in clip.rows.values():
+            row.add_note(f"the estimate is {misfit.partition(':')[0]} for its reference, and is scored as it is")
+    else:
+        clip.fail(misfit)
+
+
 @contextmanager
 def naming_files(rows_of_clips: Sequence[Mapping[int | None, Row]]) -> Iterator[None]:
     """Make a warning about some items of a batch name their files instead, and keep it as a note in their rows."""
@@ -104,7 +126,7 @@ def _note_unclear_delay(row: Row, estimate: np.ndarray, reference: np.ndarray, c
     if cuts_files and estimate.shape[-1] > 2 * reference.shape[-1] > 0:
         row.fail(REFERENCE_NOT_FOUND)
     elif not (_is_silent(estimate) or _is_silent(reference)):
-        row.add_note("no clear delay, so scored without a shift")
+        row.add_note(NO_CLEAR_DELAY)
 
 
 def _note_silence(row: Row, estimates: list[np.ndarray], references: list[np.ndarray]) -> None:

@@ -110,7 +110,7 @@ def _places(recording: Recording, system: str, corpus: Corpus, settings: Setting
 def _journal_keys(
     recordings: Sequence[Recording], corpus: Corpus, settings: Settings, models: Mapping[str, str]
 ) -> dict[RowPlace, str]:
-    which_run = ascii((settings.as_json(), corpus.stems_by_system))
+    which_run = ascii((settings.as_json(), corpus.naming, corpus.sources, corpus.stems_by_system))
     code = ascii((__version__, models, corpus.has_text, [fingerprint(measure) for measure in settings.measures]))
     keys = {}
     for recording in recordings:

@@ -10,7 +10,7 @@ from ..audio import decoding
 from ..audio.decoding import Audio
 from ..audio.reading import added_up, read_all
 from ..corpus.recordings import Corpus, Recording
-from ..corpus.stems import MIXTURE
+from ..corpus.stems import MIXTURE, is_usual_stem
 from ..settings import Settings
 
 _TRACKS_TRIED = 2
@@ -57,8 +57,15 @@ def _hints_of_track(track: Recording, corpus: Corpus, settings: Settings) -> Ite
             not_estimated = [name for name in references if name not in scored]
             not_scored = [name for name in unscored if name in estimates]
             hint = _better_pairing(stem, estimates, references, not_estimated, not_scored)
+            further_parts = [name for name in not_estimated if not is_usual_stem(name)]
             if hint:
                 yield (system, stem), f"{system}: on {track.id}, {hint}"
+            elif stem == "other" and further_parts:
+                advice = (
+                    f"{system} has no {' or '.join(further_parts)}, which the references have. If those are in its "
+                    f"other, give --stem other=other+{'+'.join(further_parts)}"
+                )
+                yield (system, stem), advice
 
 
 def _better_pairing(
@@ -91,7 +98,7 @@ def _read(paths: Mapping[str, str], settings: Settings, rate: int | None = None)
     """The stems that can be read and are at `rate`, or else at that of the first. Gives that rate too."""
     stems = {}
     for stem, path in paths.items():
-        (audio,) = read_all((path,), None, settings)
+        (audio,) = read_all((path,), settings)
         if isinstance(audio, Audio) and audio.rate == (rate or audio.rate):
             rate = audio.rate
             stems[stem] = decoding.as_float(audio.samples[:, ::_STEP]).mean(0, keepdims=True)
