@@ -283,3 +283,28 @@ def test_an_empty_estimate_fails_even_if_pesq_can_score_it(capsys):
     write(Path("good/u0.wav"), sentence(0)[:0])
     status, _, err = command(capsys, "score clean good best --metrics pesq --workers 0")
     assert status == 1 and "u0 failed, too short" in err and "except in the metrics that could still score it" in err
+
+
+@pytest.mark.parametrize("name", ["made-alike.csv", "made-alike.json"])
+def test_stored_records_of_how_scores_were_made_keep_their_meaning(name):
+    """These files are never written again: they stand for those that users hold."""
+    frozen = Path(__file__).parents[1] / "frozen_reports"
+    report = tk.Report.load(frozen / name, baseline="wet")
+    assert report.per_file["segment_start"].tolist() == [0.25] * 12
+    assert report.per_file["unshifted"].fillna(False).sum() == 1
+    assert report.summary.loc["out", "snr_diff"] == pytest.approx(GAIN, abs=1e-3)
+
+    weak_corpus()
+    lines = [f"u{index},dry/u{index}.wav,out/u{index}.wav,0.25,0.75" for index in range(6)]
+    Path("m.csv").write_text("\n".join(["id,reference,estimate,offset,duration", *lines]))
+    options = {"channel": 0, "sample_rate": RATE, "max_delay": 0.5, "min_correlation": 0.45}
+    tk.evaluate("m.csv", metrics="snr", align=True, **options).to_csv("today.csv")
+    joined = tk.Report.load(frozen / name, "today.csv", baseline="out")
+    assert joined.summary.loc["estimate", "snr_diff"] == pytest.approx(0, abs=1e-3)
+
+
+def test_stored_groups_of_stems_keep_their_meaning():
+    report = tk.Report.load(Path(__file__).parents[1] / "frozen_reports" / "stem-groups.csv", baseline="three")
+    assert set(report.per_file["csdr_scored_with"]) == {"other=guitar+other; stems together"}
+    gains = report.summary.loc[("vocals", "two")]
+    assert np.isnan(gains["csdr_diff"]) and gains["usdr_diff"] == pytest.approx(20 * np.log10(2), abs=1e-3)

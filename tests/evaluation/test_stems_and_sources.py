@@ -307,3 +307,10 @@ def test_a_level_of_silence_without_its_sign_is_refused(capsys):
     save("ref", FOUR)
     status, _, err = command(capsys, "score ref ref --stems --metrics pes --silence-db 60")
     assert status == 2 and "negative: -60" in err
+
+
+def test_two_files_of_the_accompaniment_get_a_warning():
+    save("ref", FOUR)
+    save("out", at_20_db({"vocals": FOUR["vocals"], "instrumental": REST, "no_vocals": MIX}))
+    with pytest.warns(tk.KudioWarning, match="only instrumental is used"):
+        assert by_stem(evaluate()) == all_at_20_db("vocals", "accompaniment")

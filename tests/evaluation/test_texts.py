@@ -207,3 +207,9 @@ def test_a_quote_that_swallows_rows_is_refused(table):
     save({"m.csv": table})
     with pytest.raises(tk.InputError, match="line 2: a quote is not closed"):
         texts("m.csv")
+
+
+def test_a_file_without_a_text_does_not_take_another_speaker_s():
+    audio("wav/alice/001.wav", "wav/alice/002.wav")
+    save({"txt/alice/002.txt": "Hers.", "txt/bob/001.txt": "His."})
+    assert texts("wav", "txt") == {"alice/001": None, "alice/002": "Hers."}

@@ -70,7 +70,7 @@ class Tally(NamedTuple):
             clauses.append(
                 f"{counts['skipped']} of {total} items skipped and left out of the mean, in which each source or "
                 "channel counts once (a silent or too short reference, nothing to measure, or for an improvement a "
-                "mixture that is perfect)"
+                "mixture that is perfect, or not shifted like its estimate)"
             )
         if counts["failed"]:
             clauses.append(

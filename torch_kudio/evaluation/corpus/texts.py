@@ -76,7 +76,8 @@ def _match(ids: Collection[str], text_keys: Collection[str], key: Key) -> dict[s
     """The key of the first text that fits each id, if any does. The two may start from different folders.
 
     1. The text is named by the id, or by the id without its first folders.
-    2. The two names end alike, and no other id or text has that ending.
+    2. The two names end alike, and no other id or text has that ending. If the id's own folder has texts, that of
+       another folder is not taken, as it may be another speaker's.
     """
     endings_of_ids = {recording_id: [key(ending) for ending in _endings(recording_id)] for recording_id in ids}
     id_counts = Counter(ending for endings in endings_of_ids.values() for ending in set(endings))
@@ -86,10 +87,13 @@ def _match(ids: Collection[str], text_keys: Collection[str], key: Key) -> dict[s
             if id_counts[ending] == 1:
                 texts_by_ending.setdefault(ending, []).append(text_key)
 
+    folders_of_texts = {text_key.rpartition("/")[0] for text_key in text_keys} - {""}
     matches = {}
     for recording_id, endings in endings_of_ids.items():
         named = [ending for ending in endings if ending in text_keys]
         alike = [texts_by_ending[ending][0] for ending in endings if len(texts_by_ending.get(ending, ())) == 1]
+        if endings[0].rpartition("/")[0] in folders_of_texts:
+            alike = []
         if named or alike:
             matches[recording_id] = (named or alike)[0]
     return matches

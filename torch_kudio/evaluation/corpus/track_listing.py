@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from ...errors import InputError
+from ...errors import InputError, warn
 from .lister import Lister
 from .listing import Files, NamedFile, sum_of
 from .names import index_by_key, origin
@@ -71,7 +71,11 @@ def _path_of(stem: str, files: list[NamedFile]) -> str:
     if has_its_own_folder and len(file_names) == len(files):  # As in MoisesDB, with a file for each instrument.
         return sum_of(file.path for file in files)
     if stem in (ACCOMPANIMENT, MIXTURE):  # These may be there under several of their names.
-        return next((file for file in files if file.name == stem), files[0]).path
+        chosen = next((file for file in files if file.name == stem), files[0])
+        if stem == ACCOMPANIMENT:  # MUSDB's two mixtures are no cause for a warning.
+            names = " and ".join(file.name for file in files)
+            warn(f"{names} both name the accompaniment. Where a track has both, only {chosen.name} is used.")
+        return chosen.path
     raise InputError(f"{files[0].path} and {files[1].path} go by one name. Remove or rename one.")
 
 
