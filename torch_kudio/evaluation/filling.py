@@ -67,12 +67,13 @@ class ShiftFiller:
     def __init__(self, columns: Mapping[str, Column], clips: int, *, by_source: bool) -> None:
         self._delays: Values = []
         self._unshifted: Values = []
-        # All metrics share one shift, and the one that pools least has it in most detail.
-        for column in sorted(columns.values(), key=lambda column: -column.scores.value.ndim):
-            if column.shift is not None:
-                self._delays = _nested(column.shift.delay.cpu().numpy(), column, clips, by_source)
-                self._unshifted = _nested(column.shift.unshifted.cpu().numpy(), column, clips, by_source)
-                break
+        aligned = [column for column in columns.values() if column.shift is not None]
+        if aligned:
+            # All metrics share one shift. The column with the most axes has it for each source and channel.
+            column = max(aligned, key=lambda column: column.scores.value.ndim)
+            assert column.shift is not None
+            self._delays = _nested(column.shift.delay.cpu().numpy(), column, clips, by_source)
+            self._unshifted = _nested(column.shift.unshifted.cpu().numpy(), column, clips, by_source)
 
     def fill(self, row: Row, clip: int, source: int | None) -> None:
         """Give a row the largest delay of its sources, and mark it if one of them is unshifted."""

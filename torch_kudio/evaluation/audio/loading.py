@@ -36,11 +36,12 @@ class ClipLoader:
     def load(self, wanted: RecordingToScore) -> list[Clip]:
         """A clip for each system. With stems, a system may have several."""
         recording = wanted.recording
+        reference_path = recording.reference[0] if recording.reference else None
         references = self._last_references  # Read once, since another thread may replace it.
         clips = []
         for system in wanted.systems:
             search = self.settings.search_for(system, wanted.usual_delay)
-            segment = segments.selected(recording.segment, recording.reference[:1] + recording.estimates[system][:1])
+            segment = segments.selected(recording.segment, reference_path, recording.estimates[system][0])
             if references is None or references.recording is not recording or references.segment != segment:
                 references = _References(recording, segment, self._read_references(recording.reference, segment))
                 self._last_references = references
@@ -74,7 +75,7 @@ class ClipLoader:
             pool.shutdown(cancel_futures=True)
 
     def _read_references(self, paths: Paths, segment: Segment | None) -> list[Decoded]:
-        files = read_all(paths, self.settings, role="reference", cut_of=lambda path: segments.cut_of(path, segment, ""))
+        files = read_all(paths, self.settings, role="reference", cut_of=lambda path: segments.cut_of(path, segment))
         return [BadFile(f"reference {file}") if isinstance(file, BadFile) else file for file in files]
 
     def _read_estimates(
@@ -108,10 +109,10 @@ class ClipLoader:
         if recording.fault:
             clip.fail(recording.fault)
             return clip
+        sources, most_sources = len(recording.reference), len(self.corpus.sources)
         for row in clip.rows.values():
             if segment is not None:
                 row.segment_start = segment.offset or 0.0
-            sources, most_sources = len(recording.reference), len(self.corpus.sources)
             if sources < most_sources:
                 row.add_note(f"the reference has {sources} sources, where others have {most_sources}")
 

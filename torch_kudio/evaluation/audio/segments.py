@@ -1,6 +1,5 @@
 """Reads the segment of a file that a manifest's `offset` and `duration` select."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,29 +19,31 @@ class Cut(NamedTuple):
     tail: float = 0  # So many seconds after the segment are read too, as far as the file has them.
 
 
-def selected(segment: Segment | None, paths: Iterable[str]) -> Segment | None:
-    """A row's segment, or None if it only states how long a file is, as NeMo's rows do.
+def selected(segment: Segment | None, reference_path: str | None, estimate_path: str) -> Segment | None:
+    """A row's segment, or None if the row only states how long a file is, as NeMo's rows do.
 
-    Such a row has no offset. Its reference is no longer than its duration, or its estimate is just that long. `paths`
-    are those two files, or the estimate alone.
+    Such a row has a duration and no offset. Either its reference is no longer than that, or its estimate is just that
+    long. In a run without references, the estimate stands for the reference.
     """
     if segment is None or segment.offset is not None:
         return segment
     if segment.duration is None:
         return None
-    first, *others = [_seconds_of(path) for path in paths]
-    if first is not None and first <= segment.duration + _SLACK_SECONDS:
+
+    reference_seconds = _seconds_of(estimate_path if reference_path is None else reference_path)
+    if reference_seconds is not None and reference_seconds <= segment.duration + _SLACK_SECONDS:
         return None
-    if any(seconds is not None and abs(seconds - segment.duration) <= _SLACK_SECONDS for seconds in others):
+    estimate_seconds = _seconds_of(estimate_path)
+    if estimate_seconds is not None and abs(estimate_seconds - segment.duration) <= _SLACK_SECONDS:
         return None
     return segment
 
 
-def cut_of(path: str, segment: Segment | None, reference_path: str, delay_seconds: float = 0) -> Cut:
-    """What to read of a reference or an estimate. In a file that is known to be late, the segment ends later too."""
+def cut_of(path: str, segment: Segment | None, reference_path: str = "", delay_seconds: float = 0) -> Cut:
+    """What to read of a file. An estimate comes with its reference's path, and with its delay if that is known."""
     if segment is not None and _is_cut_already(path, segment, reference_path):
         return Cut(None, "a file that is only as long as its segment is scored whole")
-    return Cut(segment, tail=max(delay_seconds, 0))
+    return Cut(segment, tail=max(delay_seconds, 0))  # In a late file, the segment ends later too.
 
 
 def read(path: str, cut: Cut) -> Audio:
@@ -86,7 +87,7 @@ def _is_cut_already(path: str, segment: Segment, reference_path: str) -> bool:
         if ends_too_early and abs(seconds - segment.duration) <= _SLACK_SECONDS:
             return True
 
-    # A model may have padded the segment. The file's length is then still nearer to that than to the whole reference's.
+    # A model may have padded its output. That is still nearer in length to the segment than to the whole reference.
     whole = _seconds_of(reference_path)
     if whole is None:
         return False

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...errors import InputError
 from ..text import listed
 from .lister import Lister
-from .listing import Files, FilesKind, Held, Listing, NamedFile, kind_of, names_of
+from .listing import Files, FilesKind, Held, Listing, NamedFile, kind_of, names_with_repeats
 from .manifest import Manifest
 from .names import Key, index_by_key, origin
 from .recordings import Corpus, Paths, Recording, Segment
@@ -126,26 +126,27 @@ class EstimateFinder:
         )
 
     def _pair_by_name(self, listing: Listing, recording_names: list[str]) -> _SourceEstimates:
-        """Give each recording the file whose key equals its own. A key that repeats on either side is refused.
-
-        Only different segments of one reference can share a file.
-        """
-        references_by_segment: dict[Segment | None, Listing] = {}
-        for name, recording in zip(recording_names, self.corpus.recordings, strict=True):
-            reference = NamedFile(name, recording.reference[0] if recording.reference else name)
-            # A duration alone may only state the length of the row's estimate.
-            segment = recording.segment if recording.segment and recording.segment.offset is not None else None
-            references_by_segment.setdefault(segment, []).append(reference)
-        for references in references_by_segment.values():
-            index_by_key(references, self.key)
-        distinct = {(file.name, file.path): file for files in references_by_segment.values() for file in files}
-        recording_keys = index_by_key(list(distinct.values()), self.key).keys()
-
+        """Give each recording the file whose key equals its own. A key that repeats on either side is refused."""
+        recording_keys = index_by_key(self._references_to_pair(recording_names), self.key).keys()
         estimates = index_by_key(listing, self.key)
         found = [estimates.get(self.key(name)) for name in recording_names]
         paths = ["" if file is None else file.path for file in found]
         unmatched = [file.name for file_key, file in estimates.items() if file_key not in recording_keys]
         return _SourceEstimates(paths, unmatched)
+
+    def _references_to_pair(self, recording_names: list[str]) -> Listing:
+        """The recordings' references. Different segments of one reference share an estimate, so they count once."""
+        references = []
+        segments_so_far: dict[tuple[str, str], set[Segment | None]] = {}  # By the name and the path.
+        for name, recording in zip(recording_names, self.corpus.recordings, strict=True):
+            path = recording.reference[0] if recording.reference else name
+            # A duration without an offset may only state the length of the row's estimate.
+            segment = recording.segment if recording.segment and recording.segment.offset is not None else None
+            earlier_segments = segments_so_far.setdefault((name, path), set())
+            if not earlier_segments or segment in earlier_segments:
+                references.append(NamedFile(name, path))
+            earlier_segments.add(segment)
+        return references
 
     def _recording_names(
         self, estimate_keys: set[str], kind: FilesKind, reference_kind: FilesKind, where: str
@@ -163,9 +164,7 @@ class EstimateFinder:
         if any(isinstance(path, Held) for path in reference_paths):  # An array has no file name.
             return ids
 
-        distinct_paths = list(dict.fromkeys(reference_paths))  # Several segments may be of one file.
-        name_of_path = dict(zip(distinct_paths, names_of(distinct_paths), strict=True))
-        file_names = [name_of_path[path] for path in reference_paths]
+        file_names = names_with_repeats(reference_paths)
         found_by_id = self._look_up(ids, estimate_keys)
         found_by_file_name = self._look_up(file_names, estimate_keys)
         if not any(found_by_id):

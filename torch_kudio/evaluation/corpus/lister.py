@@ -57,12 +57,9 @@ class Lister:
         # Beside the sources there may lie mixtures, and beside numbered sources also noise and the like.
         names = sorted(by_source, key=natural)
         numbered = [name for name in names if name.isdecimal() or SOURCE_FOLDER.fullmatch(name)]
-        if _count_up(numbered):
+        if _are_places_of_sources(numbered):
             return [by_source[name] for name in numbered]
-        speakers = numbered or [name for name in names if not name.startswith(("mix", "noise"))] or names
-        for name in names:
-            if name.startswith("noise") and name not in speakers and not numbered:
-                warn(f"The files whose {{source}} is {name} are not taken for a speaker, and are not scored.")
+        speakers = numbered or _speakers_among(names)
         return self._numbered_anew([by_source[name] for name in speakers])
 
     def _numbered_anew(self, speakers: list[Listing]) -> list[Listing]:
@@ -79,7 +76,18 @@ class Lister:
         return sources
 
 
-def _count_up(names: list[str]) -> bool:
+def _speakers_among(names: list[str]) -> list[str]:
+    """The names that are not those of a mixture or of noise. If no other is left, they are all taken."""
+    speakers = [name for name in names if not name.startswith(("mix", "noise"))]
+    if not speakers:
+        return names
+    for name in names:
+        if name.startswith("noise"):
+            warn(f"The files whose {{source}} is {name} are not taken for a speaker, and are not scored.")
+    return speakers
+
+
+def _are_places_of_sources(names: list[str]) -> bool:
     """Whether these are the places of sources, such as s1 and s2, and not the numbers of speakers, such as 84."""
     numbers = [int(re.sub(r"\D", "", name)) for name in names]
     return bool(numbers) and max(numbers) <= len(numbers)

@@ -132,6 +132,13 @@ def names_of(paths: list[str]) -> list[str]:
     return [os.path.splitext(path)[0].replace(os.sep, "/") for path in relative]
 
 
+def names_with_repeats(paths: list[str]) -> list[str]:
+    """`names_of` for a list that may hold a file several times, as a manifest of its segments does."""
+    files = list(dict.fromkeys(paths))
+    name_of_file = dict(zip(files, names_of(files), strict=True))
+    return [name_of_file[path] for path in paths]
+
+
 def local_path(path: str, folder: str = "") -> str:
     """A path from a list or a manifest, joined to `folder`. It may have been written on Windows, with backslashes."""
     as_written = os.path.join(folder, path)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ...errors import InputError
 from ..spreadsheet import NumberedRow, cells_by_column, column_key, read_sheet, read_text
 from ..text import listed
-from .listing import JSON_SUFFIXES, REFERENCE_COLUMNS, local_path, names_of
+from .listing import JSON_SUFFIXES, REFERENCE_COLUMNS, local_path, names_with_repeats
 
 BASELINE_COLUMNS = ("baseline", "noisy", "mixture", "mixture_path", "noisy_filepath")
 _NEMO_ESTIMATE = "audio_filepath"
@@ -112,20 +112,19 @@ class Manifest:
         """Each row's values in some columns. Values that differ only in spacing or Unicode form are made equal."""
         return [{column: _normalized(row[column]) for column in columns} for row in self.rows.values()]
 
-    def ids(self, file_columns: list[str], endings: list[list[str]]) -> list[str]:
+    def ids(self, file_columns: list[str], choices_of_endings: list[list[str]]) -> list[str]:
         """The id of each row. Without an id column, the first of `file_columns` whose names all differ gives them.
 
-        Each list in `endings` has a text for each row, to follow its name. The first that sets all apart is used.
+        A segment's name gets an ending, such as `@12.5`. Each choice has an ending for every row, and the first choice
+        that makes the names differ is taken.
         """
         if self.id_column is not None:
             return self._written_ids(self.id_column)
-        for of_rows, column in itertools.product(endings, file_columns):
+        for endings, column in itertools.product(choices_of_endings, file_columns):
             paths = self.paths(column)
             if not all(paths):
                 continue
-            files = list(dict.fromkeys(paths))
-            name_of_file = dict(zip(files, names_of(files), strict=True))
-            names = [name_of_file[path] + ending for path, ending in zip(paths, of_rows, strict=True)]
+            names = [name + ending for name, ending in zip(names_with_repeats(paths), endings, strict=True)]
             if len(set(names)) == len(names):
                 return names
         raise InputError(f"{self.path}: rows repeat the same files. Remove the repeats, or add an id column.")

@@ -130,19 +130,24 @@ def _pair_files(
 
 def _hint_at_sources(corpus: Corpus) -> None:
     """Advise `--permute` if the references lie in folders such as s1/ and s2/, or differ only in such an ending."""
-    parts = {part for recording in corpus.recordings for part in recording.id.split("/")}
-    endings_by_start: dict[str, set[str]] = {}
-    for recording in corpus.recordings:
-        start, _, ending = re.sub("[-.]", "_", recording.id).rpartition("_")
-        if SOURCE_FOLDER.fullmatch(ending):
-            endings_by_start.setdefault(start, set()).add(ending)
-    parts.update(ending for endings in endings_by_start.values() if len(endings) > 1 for ending in endings)
-    sources = sorted(part for part in parts if SOURCE_FOLDER.fullmatch(part))
+    ids = [recording.id for recording in corpus.recordings]
+    parts = {part for recording_id in ids for part in recording_id.split("/") if SOURCE_FOLDER.fullmatch(part)}
+    sources = sorted(parts | _sources_in_endings(ids))
     if len(sources) > 1:
         corpus.hints.append(
             f"{sources[0]} and {sources[1]} look like separated sources, and each is scored against its namesake. "
             "If the model gives them in any order, --permute (permute=True) matches them first."
         )
+
+
+def _sources_in_endings(ids: list[str]) -> set[str]:
+    """The endings such as s1 and s2 of ids that are otherwise the same, as utt_s1 and utt_s2 are."""
+    endings_by_start: dict[str, set[str]] = {}
+    for recording_id in ids:
+        start, _, ending = re.sub("[-.]", "_", recording_id).rpartition("_")
+        if SOURCE_FOLDER.fullmatch(ending):
+            endings_by_start.setdefault(start, set()).add(ending)
+    return {ending for endings in endings_by_start.values() if len(endings) > 1 for ending in endings}
 
 
 def _finish_manifest(corpus: Corpus, manifest: Manifest, systems: dict[str, Files], lister: Lister) -> None:

@@ -97,20 +97,25 @@ def manifest_recordings(
     return recordings
 
 
-def _segments(manifest: Manifest) -> tuple[list[Segment | None], list[str | None]]:
-    """The segment that each row selects, if any, and the fault of each row whose segment cannot be read.
+def _segment_columns(manifest: Manifest) -> list[str]:
+    """Which of the columns `offset` and `duration` select segments. One that does not is only a label.
 
-    A column `offset` or `duration` of words, such as "short" and "long", is only a label. So is a `duration` that
-    holds no number, such as one of "0-5 s", unless there are offsets.
+    Any digit makes `offset` count, so that an offset such as "0:30" fails its row and is not ignored. Without offsets,
+    `duration` needs a plain number, since labels such as "0-5 s" are common.
     """
-    offsets = [row.get("offset", "") for row in manifest.rows.values()]
-    durations = [row.get("duration", "") for row in manifest.rows.values()]
-    has_offsets = bool(re.search(r"\d", "".join(offsets)))
-    has_durations = any(as_number(cell) is not None for cell in durations)
-    columns = ["offset"] if has_offsets else []
-    if has_durations or (has_offsets and re.search(r"\d", "".join(durations))):
-        columns.append("duration")
 
+    def has_a_digit(column: str) -> bool:
+        return any(re.search(r"\d", row.get(column, "")) for row in manifest.rows.values())
+
+    if has_a_digit("offset"):
+        return ["offset", "duration"] if has_a_digit("duration") else ["offset"]
+    has_a_duration = any(as_number(row.get("duration", "")) is not None for row in manifest.rows.values())
+    return ["duration"] if has_a_duration else []
+
+
+def _segments(manifest: Manifest) -> tuple[list[Segment | None], list[str | None]]:
+    """The segment that each row selects, if any, and the fault of each row whose segment cannot be read."""
+    columns = _segment_columns(manifest)
     segments: list[Segment | None] = []
     faults: list[str | None] = []
     for line, row in manifest.rows.items():

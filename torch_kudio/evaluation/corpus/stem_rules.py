@@ -43,7 +43,7 @@ class StemRules:
         return tuple(sorted(sums))
 
     def about_partial_sums(self, stems_by_track: Mapping[str, Collection[str]]) -> list[str]:
-        """A sentence for each rule of which some tracks lack a reference that others have."""
+        """A sentence for each rule that adds up a reference which only some of the tracks have."""
         known = {stem for stems in stems_by_track.values() for stem in stems}
         remarks = []
         for rule in self._rules:

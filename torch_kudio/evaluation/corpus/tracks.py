@@ -56,7 +56,7 @@ class _StemFinder:
             found = listed(sorted(stems_in(tracks.values()))) or "nothing"
             raise InputError(
                 f"No file in {origin(files) or system} is named like a stem ({listed(self.corpus.sources, 8)}). "
-                f"What was read as the names of its stems is {found}. "
+                f"Its stems were read as: {found}. "
                 "For names such as song_vocals.wav, give --pattern '{id}_{source}'. For stems of other names, give "
                 "--stem ESTIMATE=REFERENCE."
             )

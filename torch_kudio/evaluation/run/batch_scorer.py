@@ -161,7 +161,10 @@ class BatchScorer:
         )
 
     def _delays_left_in(self, clips: list[Clip], signals: Signals) -> Tensor | None:
-        """If only other systems were given a known delay, those that these clips seem to have. They are not shifted."""
+        """The delays of clips that are not aligned, in a run where another system has a known delay. Otherwise None.
+
+        A clip that is delayed must not be compared with one that was shifted.
+        """
         if clips[0].search is not None or not self.settings.delays:
             return None
         return find_delays(signals.pair, signals.source_axis, signals.sample_rate, DelaySearch()).found

@@ -65,14 +65,15 @@ def mark_unshifted(clips: Sequence[Clip], delays: Tensor) -> None:
     is_delayed = (delays != 0).any(-1).tolist()
     for clip, of_sources in zip(clips, is_delayed, strict=True):
         for source, row in clip.rows.items():
-            if any(of_sources) if source is None else of_sources[source]:
+            has_a_delay = any(of_sources) if source is None else of_sources[source]
+            if has_a_delay:
                 row.unshifted = True
 
 
 def record_misfit(clip: Clip, misfit: str, settings: Settings) -> None:
-    """An estimate of a far other length is a fault, unless all metrics are of a kind for which it may have any length.
+    """Fail a clip whose estimate is far too short or too long, unless every metric allows any length, as WER does.
 
-    PESQ takes the files whole too, but expects them to hold the same stretch of time.
+    PESQ does not allow it: it takes the files whole, but expects them to hold the same stretch of time.
     """
     if all(measure.whole and measure.extra != "pesq" for measure in settings.measures):
         for row in clip.rows.values():
