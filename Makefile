@@ -9,10 +9,10 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 
 demo: .venv/.all
 	$(BIN)/python examples/demo.py
 
-test: .venv/.dev
+test: .venv/.dev .venv/.authors
 	$(PYTEST) -m "not slow"
 
-test-slow: .venv/.dev
+test-slow: .venv/.dev .venv/.authors
 	$(PYTEST) -m slow
 
 lint: .venv/.dev
@@ -29,6 +29,13 @@ gpu-check:
 	$(PYTHON) -m pytest -q -m cuda tests
 	$(PYTHON) -m benchmarks --device cuda --seconds 2 --save benchmarks/results/cuda.json
 	$(PYTHON) -m benchmarks.publish --no-chart
+
+# The tests compare losses with their authors' code. Its pins conflict with each other, so it comes without dependencies.
+.venv/.authors: .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python --upgrade --target .venv/authors \
+		msst==0.1.0 espnet==202511 deepfilternet==0.5.6 \
+		beartype==0.22.9 einops==0.8.1 rotary-embedding-torch==0.8.9 torch-complex==0.4.4 typeguard==4.4.4
+	touch $@
 
 .venv/.all .venv/.dev .venv/.peers: .venv/.%: pyproject.toml
 	$(PYTHON) -m venv .venv

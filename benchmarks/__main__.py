@@ -53,16 +53,27 @@ def main() -> None:
             others["startup"] = lambda: startup.waits(Path(scratch, "startup"))
         if unknown := set(options.names) - {*races, *others}:
             parser.error(f"there is no {', '.join(sorted(unknown))}; choose from {', '.join([*races, *others])}")
-        for name in options.names or [*races, *others]:
-            print(f"Running {name}", flush=True)
-            if name in races:
-                build, speedup, rate = races[name]
-                race = harness.run(build(), device, options.seconds)
-                results["races"][name] = race | {"speedup": speedup, "audio_per_second": rate}
-            else:
-                results[name] = others[name]()
+        chosen = options.names or [*races, *others]
+
+        def save() -> None:
             if options.save:
                 options.save.write_text(json.dumps(results, indent=1) + "\n")
+
+        built = {}
+        for name in chosen:  # Whatever measures memory comes before the heap is kept.
+            print(f"Measuring {name}", flush=True)
+            if name in races:
+                race = races[name].build()
+                built[name] = race, harness.memory_of(race, device)
+            else:
+                results[name] = others[name]()
+                save()
+        harness.keep_heap()
+        for name, (race, memory) in built.items():
+            print(f"Timing {name}", flush=True)
+            goals = {"speedup": races[name].speedup, "audio_per_second": races[name].audio_per_second}
+            results["races"][name] = harness.run(race, device, options.seconds, memory) | goals
+            save()
     print(f"\n{tables.markdown(results)}\n\n{tables.verdicts(results)}")
 
 

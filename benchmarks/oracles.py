@@ -27,6 +27,12 @@ def lean_mrstft(e: Tensor, r: Tensor, resolutions: Sequence[Sequence[int]]) -> T
     return total / len(resolutions)
 
 
+def complex_l1(e: Tensor, r: Tensor, resolutions: Sequence[Sequence[int]]) -> Tensor:
+    """The sum over the resolutions of the mean modulus of the spectra's difference."""
+    e, r = e.flatten(0, -2), r.flatten(0, -2)
+    return sum((spectrum(e, *sizes) - spectrum(r, *sizes)).abs().mean() for sizes in resolutions)
+
+
 def codec_distance(
     e: Tensor, r: Tensor, windows: Sequence[int], power: float, linear: float, bands: Sequence[int] = (), rate: int = 0
 ) -> Tensor:

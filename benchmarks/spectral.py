@@ -8,6 +8,7 @@ import torch
 import torch_kudio as tk
 from torch_kudio import losses
 from torch_kudio.functional.spectral import RESOLUTIONS
+from torch_kudio.losses.spectral import ROFORMER
 
 from . import oracles
 from .harness import Race
@@ -50,6 +51,19 @@ def codec_mel(device: torch.device) -> Race:
         speech.step(losses.MelLoss(rate, windows=windows, bands=bands, power=1, linear_weight=0)),
         {"librosa filters on torch.stft": speech.step(formula)},
         {"librosa filters in float64": lambda: formula(speech.e.double(), speech.r.double())},
+    )
+
+
+def complex_l1(device: torch.device) -> Race:
+    stems = Speech(32, 3 * 44_100 / RATE, device)
+    stems.size, stems.audio_seconds = "4 x 4 stereo stems of 3 s at 44.1 kHz", 16 * 3
+    stems.e, stems.r = stems.e.unflatten(0, (4, 4, 2)), stems.r.unflatten(0, (4, 4, 2))
+    pairs = list(zip(stems.e, stems.r, strict=True))
+    return stems.race(
+        "RoFormer's complex L1 loss and gradient",
+        stems.step(losses.ComplexL1Loss()),
+        {"torch.stft": stems.step(functools.partial(oracles.complex_l1, resolutions=ROFORMER))},
+        {FLOAT64: lambda: sum(oracles.complex_l1(e.double(), r.double(), ROFORMER) for e, r in pairs) / len(pairs)},
     )
 
 

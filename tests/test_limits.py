@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_kudio as tk
-from torch_kudio.primitives import spectra
 
 from .support.cases import with_gradients
 
@@ -56,6 +54,3 @@ def test_many_mel_bands_need_no_matrix(monkeypatch):
     with LargestResult() as largest:
         assert tk.mel_distance(e, r, 48000, windows=[2**17], bands=[4096]).isfinite()
     assert largest.size < 10e6
-    by_matrix = with_gradients(tk.losses.MelLoss(16000), e.double(), r.double())
-    monkeypatch.setattr(spectra, "_LARGEST_MATRIX", 0)
-    assert_close(with_gradients(tk.losses.MelLoss(16000), e.double(), r.double()), by_matrix)

@@ -55,6 +55,7 @@ from .functional.waveform import l1 as l1
 from .functional.waveform import mse as mse
 from .learned.dnsmos import DNSMOS as DNSMOS
 from .learned.dnsmos import dnsmos as dnsmos
+from .learned.recognition import release_recognizers as release_recognizers
 from .measures import Measure as Measure
 from .scoring import PendingScores as PendingScores
 from .scoring import score as score

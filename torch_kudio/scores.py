@@ -39,7 +39,7 @@ class Scores(NamedTuple):
 
     def reduce(self, reduction: Reduction) -> Tensor:
         """The values as a loss: skipped items count for nothing, and failed ones make it NaN."""
-        value = torch.where(self.skipped, 0, self.value)
+        value = self.value.masked_fill(self.skipped, 0)
         if reduction == "none":
             return value
         return value.sum() if reduction == "sum" else value.sum() / (~self.skipped).sum().clamp(min=1)
@@ -52,12 +52,11 @@ def judge(value: Tensor, unscorable: Tensor, witness: Tensor) -> Scores:
     `primitives/numerics.py` ensures for a quotient. `witness` is anything per item that is non-finite exactly when the
     item is, such as its energy.
     """
-    finite = witness.isfinite()
-    skipped = unscorable & finite
     # This is 0 for a sound item and NaN for a failed one. Multiplied by the witness, it makes that item's gradient NaN
     # too, past whatever masks the formula holds.
-    poison = torch.zeros_like(witness).masked_fill(~finite, math.nan)
-    return Scores(torch.where(skipped, math.nan, value + poison * witness), skipped)
+    poison = witness.detach() - witness.detach()
+    skipped = unscorable & (poison == 0)
+    return Scores((value + poison * witness).masked_fill(skipped, math.nan), skipped)
 
 
 sys.modules["torch_kudio.rule"] = sys.modules[__name__]  # Its name in a `ScoreCallback` that release 0.2 has pickled.

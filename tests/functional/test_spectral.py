@@ -180,9 +180,14 @@ def test_blocks_and_threads_do_not_change_the_result(monkeypatch):
 def test_the_graph_holds_no_spectrogram(form):
     e, r = tk.samples.noisy_pair(clips=2, seconds=2)
     kept = {}
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.setdefault(x.data_ptr(), x), lambda x: x):
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes() // tensor.element_size()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
         losses.MRSTFTLoss()(e.requires_grad_(), r)
-    assert sum(x.numel() for x in kept.values()) < 5 * e.numel()  # The spectrograms are 25 times the signal.
+    assert sum(kept.values()) < 5 * e.numel()  # The spectrograms are 25 times the signal.
 
 
 def test_a_sum_takes_one_match():

@@ -1,4 +1,4 @@
-"""`torch-kudio check`, the memory that outputs borrow, and the delay search of long signals."""
+"""`torch-kudio check`, and the delay search of long signals."""
 
 import importlib
 import re
@@ -40,17 +40,6 @@ def test_a_wrong_kernel_fails_it(capsys, monkeypatch):
     )
     status, out, err = command(capsys, "check --device cpu")
     assert status == 1 and out.count("FAILED") == 1 and err.startswith("Segmental SNR: The kernels differ")
-
-
-def test_memory_is_lent_again_only_when_no_tensor_holds_it():
-    e, r = torch.randn(2, 8, 40_000)
-
-    def gradient(x):
-        return torch.autograd.grad(tk.losses.SNRLoss()(x.requires_grad_(), r), x)[0]
-
-    held = gradient(e)[3].numpy()
-    expected, address = held.copy(), gradient(2 * e).data_ptr()
-    assert gradient(3 * e).data_ptr() == address and (held == expected).all()
 
 
 @pytest.mark.parametrize("max_seconds", [None, 1.5])

@@ -28,15 +28,16 @@ def check(*arguments, **environment):
         ("snr", "si_sdr", "si_sdr-capped", "sdi", "sa_sdr", "pit_ratio", "pit_pooled", "segsnr-odd", "pes", "sdr"),
         ("stoi", "estoi", "aligned"),
         ("mrstft", "stft_distance", "mel_distance", "compressed_mse", "lsd", "lsd-clamped"),
+        ("complex_l1", "fitted_l1", "compressed_mse-window"),
     ],
-    ids=["ratios", "stoi", "spectra"],
+    ids=["ratios", "stoi", "spectra", "other_spectra"],
 )
 def test_the_interpreter_agrees_with_plain(names):
     assert check("interpret", *names, TRITON_INTERPRET="1").count("equal:") == len(names)
 
 
 def test_long_spectra_go_in_pieces():
-    assert check("pieces", TRITON_INTERPRET="1").count("equal:") == 8
+    assert check("pieces", TRITON_INTERPRET="1").count("equal:") == 10
 
 
 def test_gradients_reach_the_end_of_a_row_just_under_two_billion_samples():

@@ -49,7 +49,7 @@ def test_it_drops_the_windows_that_microsoft_s_script_drops():
 def test_batches_of_windows_as_on_a_gpu_and_other_rates(monkeypatch):
     clips = speech(11)[None].repeat(2, 1)
     lengths, expected = [11 * RATE, 75_001], tk.dnsmos(clips[1, :75_001], RATE)
-    monkeypatch.setitem(dnsmos._AT_ONCE, True, (2, 4))
+    monkeypatch.setattr(dnsmos, "_at_once", lambda signal: (2, 4))
     assert_close([x[1] for x in tk.dnsmos(clips, RATE, lengths=lengths)], list(expected), atol=1e-5, rtol=0)
     soxr = pytest.importorskip("soxr")
     pytest.importorskip("torchaudio")

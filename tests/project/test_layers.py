@@ -18,6 +18,7 @@ LAYERS = [
     ["convention"],
     ["sources"],
     ["kernels", "custom", "models"],
+    ["spectrograms"],
     ["primitives"],
     ["callbacks"],
     ["functional", "learned"],

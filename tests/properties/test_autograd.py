@@ -73,6 +73,7 @@ FAMILIES = (
     "lsd",
     "l1",
 )
+FAMILIES += ("complex_l1", "fitted_l1-unit", "phase", "weighted", "compressed_mse-window")
 FAMILIES += ("mse", "usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
 
 
@@ -84,7 +85,7 @@ def test_compiles_as_one_graph(case, device):
     lengths, function = torch.tensor(LENGTHS, device=device), case.loss() if case.loss else case.function
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     assert_same(with_gradients(compiled, e, r, lengths), with_gradients(function, e, r, lengths), case.tolerance)
-    if case.loss:
+    if case.loss and case.name != "compressed_mse-window":  # A function reads a window's values at each call.
         traced = torch.compile(case.function, fullgraph=True, backend="eager")(e, r, lengths=lengths)
         torch.testing.assert_close(traced, case.function(e, r, lengths=lengths), atol=case.tolerance, rtol=0)
 

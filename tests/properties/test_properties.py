@@ -44,7 +44,7 @@ def test_every_metric_and_loss_has_a_case():
     with_a_model = {"dnsmos", "wer", "cer"}
     tested = {case.entry.source for case in CASES if case.entry} | {CATALOG["sir"].source}  # The case "bss_eval".
     assert {name for name, entry in CATALOG.items() if entry.source not in tested} == without_gradient | with_a_model
-    own_files = {"DNSMOSLoss", "MixITLoss", "Loss"}  # They are not of pairs.
+    own_files = {"ConsistencyLoss", "DNSMOSLoss", "MixITLoss", "Loss"}  # They are not of pairs.
     assert set(tk.losses.__all__) - own_files == {type(case.loss()).__name__ for case in LOSS_CASES}
 
 
@@ -151,8 +151,12 @@ def test_an_axis_of_size_one_broadcasts(case, device):
 
 @every_case
 def test_the_level_of_a_recording_does_not_matter(case, device):
-    if case.distance or case.name.startswith(("segsnr", "pes", "eps", "lsd", "usdr")):
-        pytest.skip("its guard is absolute")
+    if (
+        case.distance
+        or case.name.startswith(("segsnr", "pes", "eps", "lsd", "usdr", "phase"))
+        or case.name == "fitted_l1"
+    ):
+        pytest.skip("its value or its guard is absolute")
     e, r = signals(device)
     for gain in (2.0**-20, 2.0**13, *((2.0**-90, 2.0**90) if "stoi" in case.name else ())):
         torch.testing.assert_close(case.function(e * gain, r * gain), case.function(e, r), atol=case.tolerance, rtol=0)

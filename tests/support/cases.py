@@ -14,6 +14,7 @@ from torch_kudio.convention import as_signals
 RATE = 16000
 TIME = 12000
 LENGTHS = [TIME, 9001, 10500]
+ONLY_LOSSES = ("sum", "complex_l1", "fitted_l1", "fitted_l1-unit", "phase", "weighted")
 
 
 class Tolerance(float):
@@ -42,12 +43,23 @@ class Case(NamedTuple):
 
     @property
     def lower_is_better(self):
-        return self.name == "sum" or (self.entry is not None and not self.entry.outputs[0].maximize)
+        return self.name in ONLY_LOSSES or (self.entry is not None and not self.entry.outputs[0].maximize)
 
 
 def _case(name, function, loss, tolerance=2e-5, about_silence=False, distance=False, **options):
     loss = loss and functools.partial(loss, **options)
     return Case(name, functools.partial(function, **options), loss, tolerance, about_silence, distance)
+
+
+def _of_loss(name, loss, tolerance=2e-5, distance=False, has_kernel=True, **options):
+    """A loss that has no function of its own."""
+    loss = functools.partial(loss, **options)
+    built = loss()
+
+    def function(e, r, lengths=None):
+        return built.scores(e, r, lengths).value
+
+    return Case(name, function, loss, tolerance, distance=distance, has_kernel=has_kernel)
 
 
 def _sum(e, r, lengths=None):
@@ -103,7 +115,7 @@ CASES = [
     _case("sdr", tk.sdr, losses.SDRLoss, filter_length=24),
     Case("bss_eval", lambda e, r, lengths=None: sum(tk.bss_eval(e, r, lengths=lengths, filter_length=16))),
     _case("mrstft", tk.mrstft, losses.MRSTFTLoss, KINKED, distance=True, resolutions=[(512, 300, 400), (60, 50, 60)]),
-    _case("stft_distance", tk.stft_distance, losses.STFTDistanceLoss, KINKED, distance=True, windows=[334]),
+    _case("stft_distance", tk.stft_distance, losses.STFTDistanceLoss, KINKED, distance=True, windows=[334, 96]),
     _case(
         "mel_distance",
         tk.mel_distance,
@@ -113,10 +125,27 @@ CASES = [
         sample_rate=RATE,
         windows=[256],
         bands=[20],
+        fmin=150,
+        fmax=5000,
     ),
     _case("compressed_mse", tk.compressed_mse, losses.CompressedMSELoss, distance=True, hop_length=300),
+    _case(
+        "compressed_mse-window",
+        tk.compressed_mse,
+        losses.CompressedMSELoss,
+        distance=True,
+        n_fft=128,
+        window=torch.linspace(0.2, 1, 101),
+        normalized=True,
+        complex_weight=1,
+    ),
     _case("lsd", tk.lsd, losses.LSDLoss, sample_rate=RATE),
     _case("lsd-clamped", tk.lsd, losses.LSDLoss, sample_rate=RATE, clamp=True, rescale=False),
+    _of_loss("complex_l1", losses.ComplexL1Loss, distance=True, resolutions=[(512, 147, 256), (120, 77, 120)]),
+    _of_loss("fitted_l1", losses.GainFittedL1Loss, KINKED, averaged=True, resolutions=[(96, 48, 96)]),
+    _of_loss("fitted_l1-unit", losses.GainFittedL1Loss, KINKED, averaged=True, normalize_variance=True),
+    _of_loss("phase", losses.PhaseLoss, KINKED, has_kernel=False, n_fft=128, hop_length=100),
+    _of_loss("weighted", functools.partial(losses.SourceWeightedLoss, losses.SNRLoss(), [1, 3])),
     Case("l1", tk.l1, losses.L1Loss, distance=True, has_kernel=False),
     _case("mse", tk.mse, losses.MSELoss, distance=True),
     Case("usdr", _stems),

@@ -47,6 +47,7 @@ def spectra_in_pieces():
     for function in (
         functools.partial(tk.mrstft, resolutions=[(101, 30, 77)], linear_weight=1),
         functools.partial(tk.mel_distance, sample_rate=RATE, windows=[128], bands=[40]),
+        functools.partial(losses.ComplexL1Loss(resolutions=[(101, 30, 77)], window="hamming", reduction="none")),
         functools.partial(tk.lsd, sample_rate=RATE, n_fft=99),
         functools.partial(tk.lsd, sample_rate=RATE, n_fft=64, clamp=True, floor=1e-3),
     ):
@@ -55,7 +56,7 @@ def spectra_in_pieces():
         os.environ["TORCH_KUDIO_KERNELS"] = "1"
         for spectra.BUDGET in (2000, 13000):
             assert_same(with_gradients(function, e, r, lengths), expected, 1e-12, 1e-10)
-            print("equal:", function.func.__name__)
+            print("equal:", function.func)
 
 
 def last_block():
@@ -116,6 +117,8 @@ def compile_for(capability):
         losses.MRSTFTLoss(),
         losses.MelLoss(RATE),
         losses.CompressedMSELoss(),
+        losses.ComplexL1Loss(),
+        losses.GainFittedL1Loss(),
         losses.LSDLoss(RATE),
     ):
         with_gradients(loss, e.bfloat16(), r, [12000, 9000, 100])
@@ -138,7 +141,7 @@ def compile_for(capability):
 if __name__ == "__main__":
     warnings.simplefilter("error", tk.KernelWarning)
     kernels.BACKENDS["cpu"] = "cuda"  # CPU tensors stand in for the device's.
-    plain_spectra._has_kernel_for = lambda n_fft, signal: True
+    plain_spectra.has_kernel_for = lambda n_fft, signal: True
     if sys.argv[1] == "interpret":
         interpret(sys.argv[2:])
     elif sys.argv[1] == "pieces":

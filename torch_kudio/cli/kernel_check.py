@@ -34,7 +34,7 @@ class Finding(NamedTuple):
 
 
 class _Timing(NamedTuple):
-    """A value and its gradient, if it has one, in float64 on the host. `seconds` is the best of three runs."""
+    """A value and its gradient, if it has one, in float64 on the host. `seconds` is the best of the runs."""
 
     value: Tensor
     gradient: Tensor | None
@@ -54,26 +54,35 @@ def findings(device: torch.device) -> Iterator[Finding]:
 
 
 def _compared(work: str, function: Callable[..., Tensor], *signals: Tensor) -> Finding:
+    on_cpu = [_on_cpu_in_float64(signal) for signal in signals]
     with warnings.catch_warnings(record=True) as caught, recorded() as kernels_used:
         warnings.simplefilter("always", KernelWarning)
         try:
             with paused():
                 plain = _timed(function, *signals)
+                exact = _timed(function, *on_cpu, runs=1)
             fused = _timed(function, *signals)
         except Exception as error:  # Such as a fault of the device.
             return Finding(work, sorted(kernels_used), trouble=f"{type(error).__name__}: {error}")
 
-    value_error = _relative_error(fused.value, plain.value)
+    value_error = _relative_error(fused.value, exact.value)
     agree = value_error <= VALUE_TOLERANCE
     gradient_error = None
-    if fused.gradient is not None and plain.gradient is not None:
-        gradient_error = _relative_error(fused.gradient, plain.gradient)
+    if fused.gradient is not None and exact.gradient is not None:
+        gradient_error = _relative_error(fused.gradient, exact.gradient)
         agree = agree and gradient_error <= GRADIENT_TOLERANCE
     troubles = [str(warning.message) for warning in caught if warning.category is KernelWarning]
     if not agree:
-        troubles.append("The kernels differ from the plain version. Set TORCH_KUDIO_KERNELS=0, and report this.")
+        troubles.append(
+            "The kernels differ from the plain version on the CPU. Set TORCH_KUDIO_KERNELS=0, and report this."
+        )
     speedup = plain.seconds / fused.seconds
     return Finding(work, sorted(kernels_used), value_error, gradient_error, speedup, " ".join(troubles))
+
+
+def _on_cpu_in_float64(tensor: Tensor) -> Tensor:
+    """The numbers are checked against those, so that a fault of the device itself shows too."""
+    return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
 
 
 def _relative_error(value: Tensor, expected: Tensor) -> float:
@@ -109,15 +118,18 @@ def _work() -> dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]]:
         "MR-STFT": losses.MRSTFTLoss(reduction="none"),
         "Mel distance": losses.MelLoss(RATE, reduction="none"),
         "Compressed MSE": losses.CompressedMSELoss(reduction="none"),
+        "Complex L1": losses.ComplexL1Loss(resolutions=[(1024, 147, 512)], reduction="none"),
+        "Gain-fitted L1": losses.GainFittedL1Loss(reduction="none"),
         "LSD": losses.LSDLoss(RATE, reduction="none"),
         "MCD": lambda e, r, lengths: mcd(e, r, RATE, lengths=lengths),
         "A layer of DNSMOS": layer,
     }
 
 
-def _timed(function: Callable[..., Tensor], estimate: Tensor, reference: Tensor, lengths: Tensor) -> _Timing:
+def _timed(function: Callable[..., Tensor], *signals: Tensor, runs: int = 3) -> _Timing:
+    estimate, reference, lengths = signals
     best = math.inf
-    for _ in range(3):
+    for _ in range(runs):
         start = time.perf_counter()
         leaf = estimate.detach().requires_grad_()
         value = function(leaf, reference, lengths)

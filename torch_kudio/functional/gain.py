@@ -8,6 +8,8 @@ from ..convention import Batch, can_read, masked
 from ..errors import ItemWarning, warn
 from ..primitives.moments import energies, totals
 
+GAIN_GUARD = 1e-8  # It is added to the estimate's energy, as ESPnet and the URGENT challenge do.
+
 # The fit takes more than 7 dB from an estimate if less than this share of its energy lies along the reference. That is
 # so for a vocoder's output, and for speech in noise only below an SNR of -6 dB.
 _LEAST_SHARE = 0.2
@@ -30,7 +32,7 @@ def rescaled(e: Tensor, r: Tensor, lengths: Tensor | None) -> Tensor:
     """The multiple of each estimate that is nearest to its reference, at the widest precision."""
     ee, rr, error = energies(e, r, lengths)
     er = (ee + rr - error) / 2
-    return masked(e, lengths) * (er / (ee + 1e-8)).unsqueeze(-1)
+    return masked(e, lengths) * (er / (ee + GAIN_GUARD)).unsqueeze(-1)
 
 
 def warn_if_gain_collapses(batch: Batch, label: str) -> None:

@@ -343,7 +343,7 @@ def ratios(frames: Frames, filter_length: int) -> BSSEvalV4:
 
 
 def _decomposed(frames: Frames, taps: int, e_finite: Tensor, r_finite: Tensor) -> tuple[Tensor, list[int]]:
-    """Fit each track's filters, and split the estimates of its kept frames by them. A row with NaN counts as silent.
+    """Fit each track's filters, and split the estimates of its frames by them. A row with NaN counts as silent.
 
     Gives the five energies of `images.energies` as `(tracks, 5, stems, frames)`, and the tracks whose filters are
     undetermined.
@@ -362,12 +362,11 @@ def _decomposed(frames: Frames, taps: int, e_finite: Tensor, r_finite: Tensor) -
     tracks_with_frames = kept_by_some_stem.any(-1).nonzero().flatten().tolist()
     for track in tracks_with_frames:
         rows = slice(track * stems * channels, (track + 1) * stems * channels)
-        e = images.Rows(batch.estimate[rows], e_lengths[rows], device)
-        r = images.Rows(batch.reference[rows], r_lengths[rows], device)
+        e = images.Rows(batch.estimate[rows], e_lengths[rows], int(e_lengths[rows].min()), device)
+        r = images.Rows(batch.reference[rows], r_lengths[rows], int(r_lengths[rows].min()), device)
         filters = images.fit(e, r, stems, taps)
         if not filters.determined:
             undetermined.append(track)
-        kept_frames = kept_by_some_stem[track].nonzero().flatten().tolist()
-        starts = [frames.grid.hop * frame for frame in kept_frames]
-        parts[track][..., kept_frames] = images.energies(e, r, filters, starts, frame_length)
+        needed = int(kept_by_some_stem[track].nonzero().max()) + 1  # The frames up to the last one that is kept.
+        parts[track, ..., :needed] = images.energies(e, r, filters, needed, frames.grid.hop, frame_length)
     return parts, undetermined

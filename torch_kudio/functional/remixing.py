@@ -78,22 +78,34 @@ def best_assignment(criterion: Criterion, given: Outputs) -> Tensor:
     """The mixture of each output that makes the criterion least, as `(..., outputs)`."""
     e, r, lengths = given.e, given.r, given.lengths
     outputs, mixtures = e.shape[-2], r.shape[-2]
-    # Subset s holds the outputs whose bits are set in s. The digits of a, in base N, are the mixtures of assignment a.
-    places = torch.arange(outputs, device=e.device)
-    bits = 2**places
-    subsets = (torch.arange(2**outputs, device=e.device).unsqueeze(-1) & bits) != 0
-    assignments = torch.arange(mixtures**outputs, device=e.device).unsqueeze(-1) // mixtures**places % mixtures
-
+    subsets = subsets_of(outputs, e.device)
     spec = Ratio("error") if criterion.pooled else criterion.ratio
     if spec is not None and widest(e) == torch.float64:
         losses = _losses_from_gram(spec, e.detach(), r.detach(), lengths, subsets)
     else:
         losses = _losses_from_signals(criterion, e, r, lengths, subsets)
+    return cheapest_assignment(losses, outputs, mixtures, given.axis)
+
+
+def subsets_of(outputs: int, device: torch.device) -> Tensor:
+    """Every subset as a row of `(subsets, outputs)` booleans. Subset s holds the outputs whose bits are set in s."""
+    bits = 2 ** torch.arange(outputs, device=device)
+    return (torch.arange(2**outputs, device=device).unsqueeze(-1) & bits) != 0
+
+
+def cheapest_assignment(losses: Scores, outputs: int, mixtures: int, axis: int) -> Tensor:
+    """The best `(..., outputs)` assignment, from the losses of `(..., channels, mixtures, subsets)`."""
+    device = losses.value.device
+    places = torch.arange(outputs, device=device)
+    bits = 2**places
+    # The digits of a, in base N, are the mixtures of assignment a.
+    assignments = torch.arange(mixtures**outputs, device=device).unsqueeze(-1) // mixtures**places % mixtures
+
     costs, skipped = losses.reduce("none"), losses.skipped
-    for _ in range(-2 - given.axis):  # The channels add up their costs.
+    for _ in range(-2 - axis):  # The channels add up their costs.
         costs, skipped = costs.sum(-3), skipped.all(-3)
     # A mixture that is left out of the loss must not become a place to be rid of outputs.
-    costs = torch.where(skipped, _PROHIBITIVE_COST * subsets.any(-1), costs)
+    costs = torch.where(skipped, _PROHIBITIVE_COST * subsets_of(outputs, device).any(-1), costs)
 
     by_mixture = []
     for mixture in range(mixtures):

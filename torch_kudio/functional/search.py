@@ -38,7 +38,7 @@ MAX_SOURCES = 20
 class Criterion(NamedTuple):
     """A metric or loss as the matching needs it."""
 
-    measure: Callable[[Tensor, Tensor, Tensor | None], Scores]
+    measure: Callable[..., Scores]  # Of the estimate, the reference and the lengths.
     maximize: bool
     ratio: Ratio | None = None  # Its fused form, which gets all pairs from one pass.
     pooled: bool = False
@@ -46,6 +46,7 @@ class Criterion(NamedTuple):
     source_axis: int | None = None  # Where it has been told that the sources are.
     pools_channels: bool = False  # True of uSDR, which takes `(..., stems, channels, time)` and scores each stem.
     fits_gain: bool = False  # True of LSD and MCD, which warn of a pair that is too unlike.
+    takes_index: bool = False  # Whether `measure` is also told which reference all the estimates are tried against.
 
 
 @dataclass(eq=False)
@@ -211,6 +212,8 @@ def _by_pairs(criterion: Criterion, mixtures: Mixtures) -> tuple[Match, Scores]:
                 by_reference.append(
                     _with_channels_pooled(criterion, e, reference, reference_lengths, mixtures.channels)
                 )
+            elif criterion.takes_index:
+                by_reference.append(criterion.measure(e, reference, reference_lengths, index))
             else:
                 by_reference.append(criterion.measure(e, reference, reference_lengths))
     value = torch.stack([scores.value for scores in by_reference], 1)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import KernelWarning, warn
 from .interface import KernelError
-from .internals import in_forward_mode, is_concrete
+from .internals import at_trace_time, in_forward_mode, is_concrete
 
 T = TypeVar("T")
 
@@ -42,35 +42,53 @@ def recorded() -> Iterator[set[str]]:
         _records.pop()
 
 
+@at_trace_time
+def has_backend(device_type: str) -> bool:
+    """Whether a kind of device has kernels. This loads them, and torch.compile takes the answer for a constant."""
+    if os.environ.get("TORCH_KUDIO_KERNELS") == "0" or device_type not in BACKENDS:
+        return False
+    backend = BACKENDS[device_type]
+    try:
+        importlib.import_module(f".{backend}.launch", __name__)
+    except Exception as error:
+        del BACKENDS[device_type]
+        _warn(f"The fused {backend} kernels are", error)
+        return False
+    return True
+
+
 def find(name: str, *tensors: Tensor) -> Any:
     """The kernel `name` ("module.attribute") for these tensors, or None where the plain version must run.
 
     Tracing, `torch.func` and forward-mode autodiff all have to see the operations, so they get the plain version.
     """
-    if torch.compiler.is_compiling() or os.environ.get("TORCH_KUDIO_KERNELS") == "0":
+    if not is_concrete(*tensors) or in_forward_mode() or _paused.get() or os.environ.get("TORCH_KUDIO_KERNELS") == "0":
         return None
-    if not is_concrete(*tensors) or in_forward_mode():
-        return None
-    backend = None if _paused.get() else BACKENDS.get(tensors[0].device.type)
-    if backend is None or not all(tensor.numel() for tensor in tensors):
+    for tensor in tensors:
+        if tensor.numel() == 0:
+            return None
+    device_type = "cpu" if tensors[0].is_cpu else tensors[0].device.type  # Making a device's name takes a while.
+    backend = BACKENDS.get(device_type)
+    if backend is None:
         return None
     if (backend, name) not in _loaded:
-        module, attribute = name.split(".")
-        package = importlib.import_module(f".{backend}", __name__)
-        try:
-            importlib.import_module(".launch", package.__name__)
-        except Exception as error:
-            del BACKENDS[tensors[0].device.type]
-            _warn(f"The fused {backend} kernels are", error)
+        if not has_backend(device_type):
             return None
-        try:
-            offered = module in package.MODULES and importlib.import_module(f".{module}", package.__name__)
-            _loaded[backend, name] = getattr(offered, attribute) if offered else None
-        except Exception as error:
-            _disable(name, tensors[0], error)
-    if _records and _loaded[backend, name] is not None:
+        _load(name, backend, tensors[0])
+    kernel = _loaded[backend, name]
+    if _records and kernel is not None:
         _records[-1].add(name)
-    return _loaded[backend, name]
+    return kernel
+
+
+def _load(name: str, backend: str, tensor: Tensor) -> None:
+    module, attribute = name.split(".")
+    package = importlib.import_module(f".{backend}", __name__)
+    try:
+        offered = module in package.MODULES and importlib.import_module(f".{module}", package.__name__)
+        _loaded[backend, name] = getattr(offered, attribute) if offered else None
+    except Exception as error:
+        _disable(name, tensor, error)
 
 
 def run(name: str, plain: Callable[..., T], tensors: tuple[Tensor, ...], *options: Any) -> T:

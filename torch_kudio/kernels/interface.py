@@ -23,6 +23,7 @@ ZERO_COLUMN = 1e-10  # ESTOI's columns come from unit rows, so less power than t
 NEWTON_STEPS, NEWTON_TOLERANCE = 100, 1e-3  # For mel-cepstra. What a last step leaves is about its square.
 
 KINDS = ("snr", "si_sdr", "sdi", "error")
+SPECTRAL_KINDS = ("magnitudes", "compressed", "moduli", "lsd", "clamped_lsd")
 LSD_KINDS = ("lsd", "clamped_lsd")
 
 
@@ -72,23 +73,59 @@ class Spectra(NamedTuple):
       magnitude is at least `knee`.
     - "compressed": the squared errors of the magnitudes and of the complex bins, both raised to the power `knee`
       after `floor` is added to the power.
+    - "moduli": E alone. The reference is not used, so for the modulus of the complex error, subtract the waveforms.
     - "lsd": each frame's root of the sum of ln(R² / (E + floor)² + floor)². Only here are the ends not reflected.
     - "clamped_lsd": the same, with E and R at least `knee`.
     """
 
-    kind: Literal["magnitudes", "compressed", "lsd", "clamped_lsd"]
+    # Checkpoints hold these fields by their places, so a new one comes last and has a default.
+    kind: Literal["magnitudes", "compressed", "moduli", "lsd", "clamped_lsd"]
     n_fft: int
     hop: int
-    window: int
+    window: int  # Its length.
     floor: float
     knee: float = 0.0
     bands: int = 0
     sample_rate: int = 0
+    # The window's name, or its values with spaces between them. A text is one constant for the compiler, and unlike a
+    # buffer it needs no move to a device, nor is it rounded with a model's weights.
+    taper: str = "hann"
+    normalized: bool = False  # Whether the spectra are divided by the root of `n_fft`.
+    fmin: float = 0.0
+    fmax: float | None = None  # None is half the sample rate.
+
+
+class Distance(NamedTuple):
+    """A spectral distance with its options checked. It adds up the weighted means of each spectrum's four sums."""
+
+    spectra: tuple[Spectra, ...]  # All are of one kind.
+    weights: tuple[float, float, float, float]  # One for each of the sums that `Spectra` lists.
+    convergence: float = 0.0  # The weight of the root of the first sum over the second.
+    rescale: bool = False  # Whether the estimate is first fitted to the reference, before any primitive sees it.
+    averaged: bool = True  # If not, the sums are weighted as they are.
+
+
+class Tables(NamedTuple):
+    """What the kernels need for one `Spectra`, on the signals' device."""
+
+    window: Tensor
+    filters: Tensor  # See `primitives.mel.triangles_for`.
+    weights: Tensor  # Those of the four sums and of the convergence, in float64.
+
+
+def needed_sums(distance: Distance) -> list[int]:
+    """Which of the four sums count. The others are not computed."""
+    return [term for term in range(4) if distance.weights[term] or (distance.convergence and term < 2)]
+
+
+def least_samples(distance: Distance) -> int:
+    """The shortest item that is scored. A shorter one has too few samples to mirror."""
+    return max([spec.n_fft for spec in distance.spectra]) // 2 + 1
 
 
 def frame_counts(lengths: Any, spec: Spectra) -> Any:
     """The frames in so many samples, which are more than none. `lengths` is a number or a tensor."""
-    return (lengths - spec.n_fft % 2) // spec.hop + 1
+    return (lengths + (spec.hop - spec.n_fft % 2)) // spec.hop
 
 
 class Polyphase(NamedTuple):

@@ -6,7 +6,6 @@ The operator runs the formula eagerly. Outside the compiler it is never used: th
 
 import functools
 import json
-import os
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +15,14 @@ from torch import Tensor
 
 from ..convention import Batch, result_dtype
 from ..scores import Scores
-from .internals import at_trace_time, can_be_opaque, recording
+from . import has_backend
+from .internals import can_be_opaque, recording
 
 
 def opaque(formula: Callable[..., Scores], name: str, batch: Batch, *options: Any, light: int | None = None) -> Scores:
     """Call `formula(batch, *options)`. Under torch.compile, the call enters the graph as one operator.
+
+    On a device without kernels it does not, and the compiler sees the plain operations.
 
     Args:
         formula: By default it gives a value for each row, from that row alone. The operator then finds every row's
@@ -31,9 +33,9 @@ def opaque(formula: Callable[..., Scores], name: str, batch: Batch, *options: An
         light: For a formula that is cheap to run, the number of values that it gives. It is run again in the backward
             pass, which costs less than scaling stored gradients. On a GPU it is left to the compiler.
     """
-    if not (torch.compiler.is_compiling() and can_be_opaque() and _kernels_are_on()):
-        return formula(batch, *options)
     e, r = batch.estimate, batch.reference
+    if not (can_be_opaque() and has_backend(e.device.type)):
+        return formula(batch, *options)
     if light is not None and not e.is_cpu:
         return formula(batch, *options)
 
@@ -46,11 +48,6 @@ def opaque(formula: Callable[..., Scores], name: str, batch: Batch, *options: An
     r_grad = r.requires_grad and stores_gradients
     outputs = torch.ops.torch_kudio.formula(e, r, batch.lengths, None, call, whole, real, count, e_grad, r_grad)
     return Scores(outputs[0], outputs[1])
-
-
-@at_trace_time
-def _kernels_are_on() -> bool:
-    return os.environ.get("TORCH_KUDIO_KERNELS") != "0"
 
 
 def _template(option: Any, whole: list[int], real: list[float]) -> str:

@@ -7,23 +7,25 @@ share, and again only on each window's first and last frames, where it ends in z
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
+from torch.utils.checkpoint import checkpoint
 
 from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, moved
 from ..errors import ItemWarning, warn
 from ..formulas import FormulaResult, metric_with_outputs, shared
+from ..kernels.interface import Spectra
+from ..kernels.internals import convolution_without_tf32, is_concrete
 from ..primitives import conversion
 from ..primitives.convolution import rectified
+from ..primitives.mel import in_bands
 from ..primitives.numerics import constant, widest
-from ..primitives.spectra import mel_filters
 from ..scores import Scores, judge
 from .weights import Networks, load
 
@@ -37,10 +39,7 @@ _STRIP_FRAMES = RATE // HOP
 _STRIPS_PER_WINDOW = _WINDOW_FRAMES // _STRIP_FRAMES
 _REACH = 4  # P.835's first four convolutions look so many frames either way.
 _P808_FFT = 321
-_P808_BANDS = 120
-
-# How many windows, and how many strips, go through a network at once. The key is whether the device is a CPU.
-_AT_ONCE = {True: (1, 1), False: (32, 96)}
+_P808_BANDS = Spectra("magnitudes", _P808_FFT, HOP, _P808_FFT, floor=0.0, bands=120, sample_rate=RATE)
 
 # These polynomials map P.835's raw outputs to ratings, in the order of those outputs. The highest power comes first.
 _REGULAR_POLYNOMIALS = {
@@ -210,7 +209,7 @@ def _rate_windows(
     """The ratings by their names, each as `(windows,)`."""
     polynomials = _PERSONALIZED_POLYNOMIALS if networks.personalized else _REGULAR_POLYNOMIALS
     by_name = {}
-    with torch.autocast(signal.device.type, enabled=False), _without_tf32(signal):
+    with torch.autocast(signal.device.type, enabled=False):
         if any(name in polynomials for name in wanted):
             outputs = _p835(signal, windows, networks.p835_weights(signal)).unbind(-1)
             for name, raw in zip(polynomials, outputs, strict=True):
@@ -221,67 +220,81 @@ def _rate_windows(
     return by_name
 
 
-def _without_tf32(signal: Tensor) -> Any:
-    """A context in which cuDNN's convolutions keep the precision of float32."""
-    cudnn = torch.backends.cudnn
-    if not signal.is_cuda:
-        return contextlib.nullcontext()
-    return cudnn.flags(cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
-
-
 def _p835(signal: Tensor, windows: list[_Place], weights: list[Tensor]) -> Tensor:
     """P.835's raw SIG, BAK and OVRL, as `(windows, 3)`."""
-    transform = torch.cat(weights[:2]).squeeze(-1).T.to(widest(signal))  # The network has its own Fourier transform.
+    transform = torch.cat(weights[:2]).squeeze(-1)  # The network has its own Fourier transform.
     front_weights, back_weights, head_weights = weights[2:10], weights[10:16], weights[16:]
-
-    def front(places: Sequence[_Place], *, first_frame: int, frames: int, padding: int) -> Tensor:
-        """Some frames after each place, through the first four convolutions and a pooling of two frames into a row."""
-        samples = _samples(signal, places, (frames + 1) * HOP, offset=first_frame * HOP)
-        power = _power(samples.unfold(-1, 2 * HOP, HOP), transform)
-        image = _image(power.clamp(min=1e-12).log10(), signal.dtype)
-        return _convolutions(image, front_weights, pool_after=[3], padding=padding)
-
     # A window's first and last `_REACH` frames see the zeros beyond its ends. The rows between them come from strips.
     edge_rows = _REACH // 2
     inner_rows = _WINDOW_FRAMES // 2 - 2 * edge_rows
-    windows_at_once, strips_at_once = _AT_ONCE[signal.is_cpu]
+
+    def front(signal: Tensor, places: list[_Place], first_frame: int, frames: int, padding: int) -> Tensor:
+        """Some frames after each place, through the first four convolutions and a pooling of two frames into a row."""
+        samples = _samples(signal, places, (frames + 1) * HOP, offset=first_frame * HOP)
+        image = _image(_power(samples, transform).clamp(min=1e-12).log10())
+        return _convolutions(image, front_weights, pool_after=[3], padding=padding)
+
+    def back(signal: Tensor, group: list[_Place], *strips: Tensor) -> Tensor:
+        """The outputs for some windows, given the strips of one window after another."""
+        joined_strips = []
+        for first in range(0, len(strips), _STRIPS_PER_WINDOW):
+            joined_strips.append(torch.cat(strips[first : first + _STRIPS_PER_WINDOW], dim=2))
+        starts = front(signal, group, 0, frames=2 * _REACH, padding=1)[:, :, :edge_rows]
+        middles = torch.cat(joined_strips)[:, :, :inner_rows]
+        ends = front(signal, group, _WINDOW_FRAMES - 2 * _REACH, frames=2 * _REACH, padding=1)[:, :, edge_rows:]
+        features = _convolutions(torch.cat([starts, middles, ends], dim=2), back_weights, pool_after=[0, 1])
+        return _head(features, head_weights)
+
+    windows_at_once, strips_at_once = _at_once(signal)
     strips: dict[_Place, Tensor] = {}
     outputs = [signal.new_empty(0, 3)]
     for group in _groups(windows, windows_at_once):
-        needed = dict.fromkeys(place for window in group for place in window.strips())
+        needed = [place for window in group for place in window.strips()]
         strips = {place: strips[place] for place in needed if place in strips}  # The others' memory is freed.
-        missing = [place for place in needed if place not in strips]
+        missing = [place for place in dict.fromkeys(needed) if place not in strips]
         for places in _groups(missing, strips_at_once):
-            new_strips = front(places, first_frame=0, frames=_STRIP_FRAMES + 2 * _REACH, padding=0)
+            new_strips = _forgetfully(front, signal, places, 0, _STRIP_FRAMES + 2 * _REACH, 0)
             strips.update(zip(places, new_strips.split(1), strict=True))
-
-        joined_strips = []
-        for window in group:
-            joined_strips.append(torch.cat([strips[place] for place in window.strips()], dim=2))
-        starts = front(group, first_frame=0, frames=2 * _REACH, padding=1)[:, :, :edge_rows]
-        middles = torch.cat(joined_strips)[:, :, :inner_rows]
-        ends = front(group, first_frame=_WINDOW_FRAMES - 2 * _REACH, frames=2 * _REACH, padding=1)[:, :, edge_rows:]
-        features = _convolutions(torch.cat([starts, middles, ends], dim=2), back_weights, pool_after=[0, 1])
-        outputs.append(_head(features, head_weights))
+        outputs.append(_forgetfully(back, signal, group, *[strips[place] for place in needed]))
     return torch.cat(outputs)
 
 
 def _p808(signal: Tensor, windows: list[_Place], weights: list[Tensor]) -> Tensor:
     """P.808's ratings, as `(windows, 1)`."""
     convolution_weights, head_weights = weights[:10], weights[10:]
-    filters = constant(mel_filters, signal, widest(signal), _P808_FFT, _P808_BANDS, RATE)
-    transform = constant(_fourier, signal, widest(signal))
-    windows_at_once, _ = _AT_ONCE[signal.is_cpu]
-    outputs = [signal.new_empty(0, 1)]
-    for group in _groups(windows, windows_at_once):
+    transform = constant(_fourier, signal, signal.dtype)
+
+    def network(signal: Tensor, group: list[_Place]) -> Tensor:
         samples = pad(_samples(signal, group, WINDOW - HOP), (HOP, HOP))
-        mel_power = _power(samples.unfold(-1, _P808_FFT, HOP), transform) @ filters
-        levels = mel_power.clamp(min=1e-10).log10()
+        levels = in_bands(_power(samples, transform), _P808_BANDS).clamp(min=1e-10).log10()
         # The network takes the 80 dB below the window's peak, scaled to run from -1 to 1.
         levels = (levels - levels.amax((1, 2), keepdim=True)).clamp(min=-8) / 4 + 1
-        features = _convolutions(_image(levels, signal.dtype), convolution_weights, pool_after=[0, 1, 3])
-        outputs.append(_head(features, head_weights))
+        features = _convolutions(_image(levels), convolution_weights, pool_after=[0, 1, 3])
+        return _head(features, head_weights)
+
+    windows_at_once, _ = _at_once(signal)
+    outputs = [signal.new_empty(0, 1)]
+    for group in _groups(windows, windows_at_once):
+        outputs.append(_forgetfully(network, signal, group))
     return torch.cat(outputs)
+
+
+def _needs_gradient(signal: Tensor) -> bool:
+    return signal.requires_grad and torch.is_grad_enabled()
+
+
+def _at_once(signal: Tensor) -> tuple[int, int]:
+    """How many windows, and how many strips, go through a network at once."""
+    if signal.is_cpu:
+        return 1, 1
+    return (8, 24) if _needs_gradient(signal) else (32, 96)
+
+
+def _forgetfully(layers: Callable[..., Tensor], signal: Tensor, *others: Any) -> Tensor:
+    """Run some layers. They run again in the backward pass, so that autograd holds only one group's activations."""
+    if _needs_gradient(signal) and is_concrete(signal):
+        return checkpoint(layers, signal, *others, use_reentrant=False, preserve_rng_state=False)
+    return layers(signal, *others)
 
 
 def _groups(places: list[_Place], size: int) -> list[list[_Place]]:
@@ -289,26 +302,31 @@ def _groups(places: list[_Place], size: int) -> list[list[_Place]]:
 
 
 def _samples(signal: Tensor, places: Sequence[_Place], size: int, offset: int = 0) -> Tensor:
-    """`size` samples from `offset` after each place, at the widest precision, which a matrix product surely keeps."""
+    """`size` samples from `offset` after each place."""
     row, start, length = moved(torch.tensor(places, device="cpu"), signal.device).unsqueeze(-1).unbind(1)
     positions = (start + offset + torch.arange(size, device=signal.device)) % length
-    return signal[row, positions].to(widest(signal))
+    return signal[row, positions]
 
 
-def _power(frames: Tensor, transform: Tensor) -> Tensor:
-    """The frames' power spectra, by a matrix that gives the real parts of all bins and then their imaginary parts."""
-    return (frames @ transform).square().unflatten(-1, (2, -1)).sum(-2)
+def _power(samples: Tensor, transform: Tensor) -> Tensor:
+    """The power spectra of `(items, time)` samples, as `(items, frames, bins)`.
+
+    The rows of `transform` give the real parts of all bins, and then their imaginary parts. It is applied as a
+    convolution, since a matrix product's precision is a setting of the whole process.
+    """
+    parts = convolution_without_tf32(samples[:, None, None], transform[:, None, None], None, (1, HOP), padding=(0, 0))
+    return parts.squeeze(2).square().unflatten(1, (2, -1)).sum(1).mT
 
 
 def _fourier(device: torch.device) -> Tensor:
     """P.808's windowed transform as a matrix, which at its size is faster than an FFT."""
     spectra = torch.fft.rfft(torch.hann_window(_P808_FFT, dtype=torch.float64, device=device).diag())
-    return torch.cat([spectra.real, spectra.imag], -1)
+    return torch.cat([spectra.real, spectra.imag], -1).T.contiguous()
 
 
-def _image(frames: Tensor, dtype: torch.dtype) -> Tensor:
+def _image(frames: Tensor) -> Tensor:
     """`(items, frames, bins)` as one channel, with the strides that make every layer keep its channels last."""
-    return frames.to(dtype).contiguous().unsqueeze(-1).permute(0, 3, 1, 2)
+    return frames.contiguous().unsqueeze(-1).permute(0, 3, 1, 2)
 
 
 def _convolutions(image: Tensor, weights: Sequence[Tensor], pool_after: Sequence[int], padding: int = 1) -> Tensor:

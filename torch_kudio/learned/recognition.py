@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ DEFAULT_MODEL = "openai/whisper-large-v3-turbo"
 PIECE_SECONDS = 30
 BATCH = 16
 INSTALL = "'torch-kudio[asr]'"
+
+_in_use: WeakSet[torch.nn.Module] = WeakSet()  # The models that have been moved to the device of some clips.
 
 
 class _Pretrained(NamedTuple):
@@ -82,6 +85,7 @@ class Recognizer:
         try:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
                 model = self.model.to(device)
+                _in_use.add(model)
                 features = self.extractor(arrays, sampling_rate=rate, return_tensors="pt").to(device)
                 if model.config.is_encoder_decoder:
                     tokens = model.generate(**features, do_sample=False, num_beams=1, **self.options)
@@ -89,6 +93,22 @@ class Recognizer:
                 return self.tokenizer.batch_decode(model(**features).logits.argmax(-1))
         finally:
             logging.set_verbosity(verbosity)
+
+
+def release_recognizers() -> None:
+    """Move the speech recognisers of WER and CER off the GPU, where the default one takes about 3 GB.
+
+    They stay loaded on the CPU, and go back to the GPU when they are next used. `ScoreCallback` calls this at the end
+    of each epoch. Recognisers that you pass as functions are not touched.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> tk.release_recognizers()
+    """
+    with torch.inference_mode(False):  # The weights must outlive a validation loop's inference mode.
+        for model in list(_in_use):
+            model.to("cpu")
+    _in_use.clear()
 
 
 @functools.lru_cache(maxsize=2)

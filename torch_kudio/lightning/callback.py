@@ -20,6 +20,7 @@ from ..evaluation import scored_with
 from ..evaluation.report.report import Report
 from ..evaluation.row_format import check_names
 from ..evaluation.versions import package_versions
+from ..learned.recognition import release_recognizers
 from ..measures import Measure
 from ..metrics import ledger
 from ..metrics.epoch import announce, from_all_ranks
@@ -341,6 +342,7 @@ class ScoreCallback(Callback):
     def _finish(self, trainer: "Trainer", module: "LightningModule", stage: str, dataloaders: Any) -> None:
         """Gather the epoch from all ranks, log its summaries and warn of its problems."""
         self._collect(most_waiting=0)
+        release_recognizers()
         shares_by_dataloader, worst_by_dataloader = self._gather(trainer.world_size)
 
         self._last_epoch = {}

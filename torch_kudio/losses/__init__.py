@@ -12,7 +12,9 @@ tensor(-10.)
 
 from .base import Loss
 from .learned import DNSMOSLoss
-from .spectral import CompressedMSELoss, LSDLoss, MelLoss, MRSTFTLoss, STFTDistanceLoss
+from .source_weights import SourceWeightedLoss
+from .spectral import ComplexL1Loss, GainFittedL1Loss, LSDLoss, MelLoss, MRSTFTLoss, STFTDistanceLoss
+from .spectrogram import CompressedMSELoss, ConsistencyLoss, PhaseLoss
 from .waveform import (
     EPSLoss,
     ESTOILoss,
@@ -30,7 +32,8 @@ from .waveform import (
 from .wrappers import AlignedLoss, MixITLoss, PITLoss, SumLoss
 
 __all__ = [
-    "AlignedLoss", "CompressedMSELoss", "DNSMOSLoss", "EPSLoss", "ESTOILoss", "L1Loss", "LSDLoss", "Loss", "MRSTFTLoss",
-    "MSELoss", "MelLoss", "MixITLoss", "PESLoss", "PITLoss", "SASDRLoss", "SDILoss", "SDRLoss", "SISDRLoss", "SNRLoss",
-    "STFTDistanceLoss", "STOILoss", "SegmentalSNRLoss", "SumLoss",
+    "AlignedLoss", "ComplexL1Loss", "CompressedMSELoss", "ConsistencyLoss", "DNSMOSLoss", "EPSLoss", "ESTOILoss",
+    "GainFittedL1Loss", "L1Loss", "LSDLoss", "Loss", "MRSTFTLoss", "MSELoss", "MelLoss", "MixITLoss", "PESLoss",
+    "PITLoss", "PhaseLoss", "SASDRLoss", "SDILoss", "SDRLoss", "SISDRLoss", "SNRLoss", "STFTDistanceLoss", "STOILoss",
+    "SegmentalSNRLoss", "SourceWeightedLoss", "SumLoss",
 ]  # fmt: skip

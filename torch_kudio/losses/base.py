@@ -10,6 +10,7 @@ from ..errors import InputError, warn
 from ..functional.search import Criterion
 from ..kernels.internals import at_trace_time
 from ..scores import Reduction, Scores
+from ..spectrograms import leading_shape
 from .terms import Term, Use
 
 
@@ -152,7 +153,7 @@ class Loss(nn.Module):
         terms = {}
         parts = self.whole_parts if use.by_clip else self.parts
         for name, scores in parts(estimate, reference, lengths).items():
-            pools_the_last_axis = scores.value.ndim < estimate.ndim - 1
+            pools_the_last_axis = scores.value.ndim < len(leading_shape(estimate))
             terms[name] = Term(scores, pooled_axis=-1 if pools_the_last_axis else None)
         return terms
 

@@ -18,6 +18,8 @@ class Use(NamedTuple):
     source_axis: int | None = None  # Counted from the end, once a wrapper has checked it.
     by_clip: bool = False  # Whether a plain function gives one value for the channels of a clip, as in a bare sum.
     is_trial: bool = False  # Whether the values only serve to compare the ways of matching whole clips.
+    # In the search by pairs, the source axis holds all the estimates, against the one reference with this index.
+    reference_index: int | None = None
 
 
 class Term(NamedTuple):

@@ -16,8 +16,10 @@ from ..functional.search import Criterion, Mixtures, arranged, best_order, best_
 from ..kernels.interface import Match
 from ..scores import Reduction, Scores
 from ..sources import as_source_axis
+from ..spectrograms import has_spectrogram
 from .base import Loss
 from .function import FunctionLoss, as_loss
+from .spectrogram_search import as_separation, best_mixtures, in_best_order, remixed
 from .terms import Term, Use, added, reduced
 from .whole_clips import can_try_all, cheapest, needs_whole_clips
 
@@ -37,9 +39,9 @@ class _OfTerms(Loss):
     def parts(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> dict[str, Scores]:
         return {name: term.scores for name, term in self._own_terms(estimate, reference, lengths, Use()).items()}
 
-    def _of_mixtures(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Scores:
+    def _of_mixtures(self, estimate: Signal, reference: Signal, lengths: Lengths, index: int | None = None) -> Scores:
         """`scores` for the search, which has moved the sources to the second-last axis."""
-        return added(self._terms(estimate, reference, lengths, Use(source_axis=-2)).values())
+        return added(self._terms(estimate, reference, lengths, Use(source_axis=-2, reference_index=index)).values())
 
     def _terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         kind = type(self)
@@ -124,7 +126,8 @@ class SumLoss(_OfTerms):
         axes = [criterion.source_axis for criterion in criteria if criterion.source_axis is not None]
         if any(criterion.pools_channels for criterion in criteria) or len(set(axes)) > 1:
             raise InputError("Sources cannot be matched by a sum whose terms pool channels or differ in source_axis.")
-        return Criterion(self._of_mixtures, maximize=False, pooled=pooled, source_axis=axes[0] if axes else None)
+        axis = axes[0] if axes else None
+        return Criterion(self._of_mixtures, maximize=False, pooled=pooled, source_axis=axis, takes_index=True)
 
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         """The terms of all losses in one dict, each times its loss's weight. A name that is taken gets a number."""
@@ -186,6 +189,10 @@ class PITLoss(Wrapper):
 
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         criterion = self.inner.criterion()
+        if has_spectrogram(estimate, reference):
+            given = as_separation(estimate, reference, lengths, self.source_axis, criterion.source_axis)
+            in_order = in_best_order(self.inner, given)
+            return self.inner._terms(in_order, given.r, given.lengths, Use(use.reduction, given.axis))
         mixtures = arranged(estimate, reference, lengths, self.source_axis, criterion.source_axis)
         match = self._best_match(criterion, mixtures)
         matched = mixtures.in_callers_layout(*mixtures.chosen(match))
@@ -253,15 +260,21 @@ class MixITLoss(Wrapper):
         Returns:
             The index of each output's mixture, as `(..., M)` in int64.
         """
-        return self._best_assignment(self._checked(estimate, reference, lengths))
+        if has_spectrogram(estimate, reference):
+            return best_mixtures(self.inner, as_separation(estimate, reference, lengths, *self._source_axes()))
+        return self._best_assignment(as_outputs(estimate, reference, lengths, *self._source_axes()))
 
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
-        outputs = self._checked(estimate, reference, lengths)
+        if has_spectrogram(estimate, reference):
+            given = as_separation(estimate, reference, lengths, *self._source_axes())
+            sums = remixed(given, best_mixtures(self.inner, given))
+            return self.inner._terms(sums, given.r, given.lengths, Use(use.reduction, given.axis))
+        outputs = as_outputs(estimate, reference, lengths, *self._source_axes())
         remix = outputs.remixed(self._best_assignment(outputs))
         return self.inner._terms(remix.estimate, remix.reference, remix.lengths, Use(use.reduction, outputs.axis))
 
-    def _checked(self, estimate: Signal, reference: Signal, lengths: Lengths) -> Outputs:
-        return as_outputs(estimate, reference, lengths, self.source_axis, self.inner.criterion().source_axis)
+    def _source_axes(self) -> tuple[int | None, int | None]:
+        return self.source_axis, self.inner.criterion().source_axis
 
     def _best_assignment(self, outputs: Outputs) -> Tensor:
         r = outputs.r.movedim(-2, outputs.axis)
@@ -330,6 +343,8 @@ class AlignedLoss(Wrapper):
             )
 
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: PairLengths, use: Use) -> dict[str, Term]:
+        if has_spectrogram(estimate, reference):
+            raise InputError("AlignedLoss shifts samples, so it takes only waveforms. Pass the spectrogram's inverse.")
         source_axis = use.source_axis or self.source_axis
         aligned = align(
             estimate,
@@ -344,7 +359,8 @@ class AlignedLoss(Wrapper):
         )
         if source_axis is not None:
             source_axis = as_source_axis(source_axis, aligned[0].ndim)
-        return self.inner._terms(*aligned, Use(use.reduction, source_axis, is_trial=use.is_trial))
+        inner_use = Use(use.reduction, source_axis, is_trial=use.is_trial, reference_index=use.reference_index)
+        return self.inner._terms(*aligned, inner_use)
 
     def _needs_whole_clips(self, estimate: Signal) -> bool:
         return self.inner._needs_whole_clips(estimate)
@@ -352,7 +368,8 @@ class AlignedLoss(Wrapper):
     def criterion(self, reduction: Reduction | None = None) -> Criterion:
         if self.inner.criterion().pooled:
             raise InputError("Sources cannot be both aligned and matched under a pooled loss; wrap SNRLoss instead.")
-        return Criterion(self._of_mixtures, maximize=False, source_axis=self.source_axis)
+        axis = self.inner.criterion().source_axis if self.source_axis is None else self.source_axis
+        return Criterion(self._of_mixtures, maximize=False, source_axis=axis, takes_index=True)
 
 
 def _checked_weights(weights: Sequence[float] | Tensor | None, count: int) -> list[float]:

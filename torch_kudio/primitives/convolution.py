@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
 from .. import kernels
+from ..kernels.internals import convolution_without_tf32
 
 
 def rectified(x: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
@@ -16,4 +16,4 @@ def rectified(x: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
 
 
 def _rectified(x: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
-    return conv2d(x, weight, bias, padding=(padding, 1)).relu_()
+    return convolution_without_tf32(x, weight, bias, stride=(1, 1), padding=(padding, 1)).relu_()

@@ -4,7 +4,6 @@ All of it is in float64 and in blocks, so that no whole track is ever widened or
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -23,12 +22,13 @@ class Rows(NamedTuple):
 
     signal: Tensor
     lengths: Tensor
+    shortest: int  # The least of the lengths, which is read from the device only once.
     device: torch.device  # On which to compute.
 
     def excerpt(self, start: int, size: int) -> Tensor:
         """So many samples, with zeros past each row's length."""
         piece = self.signal[:, start : start + size]
-        piece = piece if start + size <= self.lengths.min() else masked(piece, self.lengths - start)
+        piece = piece if start + size <= self.shortest else masked(piece, self.lengths - start)
         return pad(piece.to(self.device), (0, size - piece.shape[-1])).double()
 
     @property
@@ -60,33 +60,38 @@ def fit(e: Rows, r: Rows, stems: int, taps: int) -> Filters:
     return Filters(every * scale[:, None, None], torch.stack(own), determined)
 
 
-def energies(e: Rows, r: Rows, filters: Filters, starts: Sequence[int], length: int) -> Tensor:
+def energies(e: Rows, r: Rows, filters: Filters, frames: int, hop: int, length: int) -> Tensor:
     """|own - r|², |own|², |all - own|², |all|² and |e - all|² of each stem's frames, as `(5, stems, frames)`.
 
     Each frame is filtered from rest, and its tail counts. By Parseval's theorem nothing is transformed back.
     """
     stems, channels, _, taps = filters.own.shape
-    size, parts = fft_size(length + taps - 1), []
+    size = fft_size(length + taps - 1)
     every, own = torch.fft.rfft(filters.every, size), torch.fft.rfft(filters.own, size)
-    for start in starts:
-        x, y = (torch.fft.rfft(rows.excerpt(start, length), size) for rows in (e, r))
-        explained, image = every[0] * y[0], own[:, 0] * y[::channels].unsqueeze(1)
-        for row in range(1, len(y)):
-            explained.addcmul_(every[row], y[row])
+    frames_at_once = max(r.budget // max(size, hop), 1)
+    parts = []
+    for first in range(0, frames, frames_at_once):
+        span = (min(frames_at_once, frames - first) - 1) * hop + length
+        # These are `(frames, rows, bins)`.
+        x, y = (torch.fft.rfft(rows.excerpt(first * hop, span).unfold(-1, length, hop), size) for rows in (e, r))
+        x, y = x.transpose(0, 1), y.transpose(0, 1)
+        explained = every[0] * y[:, :1]
+        for row in range(1, stems * channels):
+            explained.addcmul_(every[row], y[:, row : row + 1])
+        image = own[:, 0] * y[:, ::channels].unsqueeze(2)
         for channel in range(1, channels):
-            image.addcmul_(own[:, channel], y[channel::channels].unsqueeze(1))
-        image = image.flatten(0, 1)
+            image.addcmul_(own[:, channel], y[:, channel::channels].unsqueeze(2))
+        image = image.flatten(1, 2)
         signals = (y.sub_(image), image, explained - image, explained, x.sub_(explained))
-        parts.append(torch.stack([_energy(signal.unflatten(0, (stems, channels))) for signal in signals]))
-    return torch.stack(parts, -1) / size
+        parts.append(torch.stack([_energy(signal) for signal in signals]))
+    return torch.cat(parts, 1).unflatten(-1, (stems, channels)).sum(-1).mT / size
 
 
 def _energy(spectra: Tensor) -> Tensor:
-    """Over the channels, and over the bins of both halves of an even transform."""
+    """Over the bins of both halves of an even transform. The first and the last bin stand in it only once."""
     parts = torch.view_as_real(spectra).flatten(-2)
-    return 2 * torch.linalg.vector_norm(parts, dim=(1, 2)).square() - parts[..., :: parts.shape[-1] - 2].square().sum(
-        (1, 2)
-    )
+    real_ends = parts[..., :: parts.shape[-1] - 2]
+    return 2 * torch.linalg.vector_norm(parts, dim=-1).square() - real_ends.square().sum(-1)
 
 
 def _correlations(e: Rows, r: Rows, taps: int) -> Tensor:

@@ -3,14 +3,20 @@
 import functools
 import math
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
 
-from ..convention import can_read
+from ..convention import moved
 from ..kernels.interface import DECIBEL, GUARD
+from ..kernels.internals import is_concrete
 
 WITHOUT_FLOAT64 = ("mps",)
+
+_in_cuda_graphs: set[Tensor] = (
+    set()
+)  # A graph reads these tables at every replay, even once the cache has dropped them.
 
 
 def widest(tensor: Tensor) -> torch.dtype:
@@ -49,9 +55,17 @@ def soft_cap(value: Tensor, max_db: float) -> Tensor:
 
 def constant(build: Callable[..., Tensor], like: Tensor, dtype: torch.dtype, *arguments: Hashable) -> Tensor:
     """`build(device, *arguments)` for the device of `like`, built once where it can be kept."""
-    if can_read(like):
-        return _kept(build, like.device, dtype, arguments)
-    return _built(build, like.device, dtype, arguments)
+    if not is_concrete(like):
+        return _built(build, like.device, dtype, arguments)
+    table = _kept(build, like.device, dtype, arguments)
+    if like.is_cuda and torch.cuda.is_current_stream_capturing():
+        _in_cuda_graphs.add(table)
+    return table
+
+
+def table_of(device: torch.device, numbers: tuple[float, ...]) -> Tensor:
+    """Some numbers as a table for `constant`."""
+    return moved(torch.tensor(numbers, dtype=torch.float64, device="cpu"), device)
 
 
 def _built(build: Callable[..., Tensor], device: torch.device, dtype: torch.dtype, arguments: tuple) -> Tensor:
@@ -60,8 +74,15 @@ def _built(build: Callable[..., Tensor], device: torch.device, dtype: torch.dtyp
 
 @functools.lru_cache(maxsize=128)
 def _kept(build: Callable[..., Tensor], device: torch.device, dtype: torch.dtype, arguments: tuple) -> Tensor:
-    with torch.inference_mode(False):  # A table first built in validation must serve in training too.
-        return _built(build, device, dtype, arguments)
+    if device.type != "cuda":
+        with torch.inference_mode(False):  # A table first built in validation must serve in training too.
+            return _built(build, device, dtype, arguments)
+    # While torch.compile's CUDA graphs warm up, this thread or its stream allocates from the graphs' private pool,
+    # where nothing may outlive the call. A new thread has the default stream, the common pool and no inference mode.
+    with ThreadPoolExecutor(1) as other_thread:
+        table = other_thread.submit(_built, build, device, dtype, arguments).result()
+    torch.cuda.current_stream(device).wait_stream(torch.cuda.default_stream(device))
+    return table
 
 
 def kaiser_sinc(time: Tensor, reach: float, beta: float) -> Tensor:

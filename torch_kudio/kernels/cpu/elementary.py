@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic
 
 from .simd import Vector, built_in
@@ -23,6 +24,32 @@ def root(_: Any, x: Any) -> Any:
 def size(_: Any, x: Any) -> Any:
     """The absolute value."""
     return x(x), lambda context, builder, signature, args: built_in(builder, "fabs", x, args[0])
+
+
+@intrinsic
+def with_sign_of(_: Any, x: Any, sign: Any) -> Any:
+    """x, negated in the lanes where `sign` has its sign bit set."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, whole, _ = _formats(x, args[0])
+        bits, signs, sign_bit = (builder.bitcast(value, whole(0).type) for value in (*args, floats(-0.0)))
+        return builder.bitcast(builder.xor(bits, builder.and_(signs, sign_bit)), args[0].type)
+
+    return x(x, x), emit
+
+
+@intrinsic
+def split(_: Any, x: Any) -> Any:
+    """m and n with x = m 2^n and m from 1 to 2, for positive, normal numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, whole, mantissa = _formats(x, args[0])
+        bits, one = builder.bitcast(args[0], whole(0).type), builder.bitcast(floats(1), whole(0).type)
+        m = builder.bitcast(builder.or_(builder.and_(bits, whole(2**mantissa - 1)), one), args[0].type)
+        n = builder.trunc(builder.ashr(builder.sub(bits, one), whole(mantissa)), ir.VectorType(ir.IntType(32), x.lanes))
+        return context.make_tuple(builder, signature.return_type, [m, builder.sitofp(n, args[0].type)])
+
+    return types.UniTuple(x, 2)(x), emit
 
 
 @intrinsic

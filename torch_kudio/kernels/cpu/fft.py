@@ -13,9 +13,12 @@ import torch
 from torch import Tensor
 
 from .launch import helper
-from .memory import at
+from .memory import at, is_null, null
 from .simd import lanes, load, store, transpose, zeros_like
 
+Point = tuple[Any, Any]  # The real and the imaginary parts, each a vector.
+
+ROOT_HALF = math.sqrt(0.5)
 ODD_RADICES = (3, 5)
 CACHED_POINTS = 128  # Once the sub-transforms are this small, each is finished while it is in the first-level cache.
 
@@ -33,50 +36,119 @@ def tables(points: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 @helper
+def _point(p: Any, index: int) -> Point:
+    return load(p, index), load(p, index + lanes(p))
+
+
+@helper
+def _put(p: Any, index: int, x: Point, turns: Any, turn: int) -> None:
+    """Store a point times the factor at `turns[turn]`. With null `turns` the factor is 1."""
+    re, im = x
+    if not is_null(turns):
+        re, im = re * turns[turn] - im * turns[turn + 1], re * turns[turn + 1] + im * turns[turn]
+    store(p, index, re)
+    store(p, index + lanes(p), im)
+
+
+@helper
+def _butterfly(a: Point, b: Point) -> tuple[Point, Point]:
+    """a + b and a - b."""
+    return (a[0] + b[0], a[1] + b[1]), (a[0] - b[0], a[1] - b[1])
+
+
+@helper
+def _turned_butterfly(a: Point, b: Point) -> tuple[Point, Point]:
+    """a - i b and a + i b."""
+    return (a[0] + b[1], a[1] - b[0]), (a[0] - b[1], a[1] + b[0])
+
+
+@helper
+def _eighth_turn(x: Point) -> Point:
+    """x exp(-pi i / 4)."""
+    return (x[0] + x[1]) * ROOT_HALF, (x[1] - x[0]) * ROOT_HALF
+
+
+@helper
 def _radix4(z: Any, total: int, size: int, turns: Any, points: int) -> None:
     """Two steps of decimation in frequency on each run of `size` among `total` points."""
     w = lanes(z)
     gap, step = size // 2 * w, 4 * points // size
     for k in range(size // 4):
-        c1, s1, c2, s2 = turns[k * step], turns[k * step + 1], turns[2 * k * step], turns[2 * k * step + 1]
-        c3, s3 = turns[3 * k * step], turns[3 * k * step + 1]
+        factors, turn = turns if k else null(turns), k * step
         for run in range(total // size):
             p = at(z, (run * size + k) * 2 * w)
-            ar, ai, br, bi = load(p, 0), load(p, w), load(p, gap), load(p, gap + w)
-            cr, ci, dr, di = load(p, 2 * gap), load(p, 2 * gap + w), load(p, 3 * gap), load(p, 3 * gap + w)
-            ar, ai, cr, ci = ar + cr, ai + ci, ar - cr, ai - ci
-            br, bi, dr, di = br + dr, bi + di, br - dr, bi - di
-            store(p, 0, ar + br)
-            store(p, w, ai + bi)
-            ar, ai, br, bi, cr, ci = ar - br, ai - bi, cr + di, ci - dr, cr - di, ci + dr
-            store(p, gap, ar * c2 - ai * s2)
-            store(p, gap + w, ar * s2 + ai * c2)
-            store(p, 2 * gap, br * c1 - bi * s1)
-            store(p, 2 * gap + w, br * s1 + bi * c1)
-            store(p, 3 * gap, cr * c3 - ci * s3)
-            store(p, 3 * gap + w, cr * s3 + ci * c3)
+            a, c = _butterfly(_point(p, 0), _point(p, 2 * gap))
+            b, d = _butterfly(_point(p, gap), _point(p, 3 * gap))
+            x0, x2 = _butterfly(a, b)
+            x1, x3 = _turned_butterfly(c, d)
+            _put(p, 0, x0, null(turns), 0)
+            _put(p, gap, x2, factors, 2 * turn)
+            _put(p, 2 * gap, x1, factors, turn)
+            _put(p, 3 * gap, x3, factors, 3 * turn)
+
+
+@helper
+def _radix8(z: Any, total: int, size: int, turns: Any, points: int) -> None:
+    """The same with three steps."""
+    w = lanes(z)
+    gap, step = size // 4 * w, 4 * points // size
+    for k in range(size // 8):
+        factors, turn = turns if k else null(turns), k * step
+        for run in range(total // size):
+            p = at(z, (run * size + k) * 2 * w)
+            sum0, difference0 = _butterfly(_point(p, 0), _point(p, 4 * gap))
+            sum1, difference1 = _butterfly(_point(p, gap), _point(p, 5 * gap))
+            sum2, difference2 = _butterfly(_point(p, 2 * gap), _point(p, 6 * gap))
+            sum3, difference3 = _butterfly(_point(p, 3 * gap), _point(p, 7 * gap))
+
+            # The sums give the even bins.
+            a, c = _butterfly(sum0, sum2)
+            b, d = _butterfly(sum1, sum3)
+            x0, x4 = _butterfly(a, b)
+            x2, x6 = _turned_butterfly(c, d)
+            _put(p, 0, x0, null(turns), 0)
+            _put(p, gap, x4, factors, 4 * turn)
+            _put(p, 2 * gap, x2, factors, 2 * turn)
+            _put(p, 3 * gap, x6, factors, 6 * turn)
+
+            # The differences give the odd ones.
+            a, c = _turned_butterfly(difference0, difference2)
+            b, d = _turned_butterfly(difference1, difference3)
+            x1, x5 = _butterfly(a, _eighth_turn(b))
+            x3, x7 = _turned_butterfly(c, _eighth_turn(d))
+            _put(p, 4 * gap, x1, factors, turn)
+            _put(p, 5 * gap, x5, factors, 5 * turn)
+            _put(p, 6 * gap, x3, factors, 3 * turn)
+            _put(p, 7 * gap, x7, factors, 7 * turn)
+
+
+@helper
+def _one_pass(z: Any, total: int, size: int, turns: Any, points: int) -> int:
+    """Split each run of `size` among `total` points into shorter ones, and give their size."""
+    if size == 2:
+        for p in range(0, total * 2 * lanes(z), 4 * lanes(z)):
+            x0, x1 = _butterfly(_point(z, p), _point(z, p + 2 * lanes(z)))
+            _put(z, p, x0, null(turns), 0)
+            _put(z, p + 2 * lanes(z), x1, null(turns), 0)
+        return 1
+    if (
+        size in (4, 16, 256, 512) or size >= 2048
+    ):  # For these sizes, radix 8 is impossible or was measured to be slower.
+        _radix4(z, total, size, turns, points)
+        return size // 4
+    _radix8(z, total, size, turns, points)
+    return size // 8
 
 
 @helper
 def complex_fft(z: Any, total: int, size: int, turns: Any, points: int) -> None:
     """Transform each run of `size` among `total` points in place, leaving its bins in bit-reversed order."""
-    w = lanes(z)
     while size > CACHED_POINTS:
-        _radix4(z, total, size, turns, points)
-        size //= 4
+        size = _one_pass(z, total, size, turns, points)
     for start in range(0, total, size):
-        part, left = at(z, start * 2 * w), size
-        while left >= 4:
-            _radix4(part, size, left, turns, points)
-            left //= 4
-        if left == 2:
-            for index in range(size // 2):
-                p = at(part, index * 4 * w)
-                ar, ai, br, bi = load(p, 0), load(p, w), load(p, 2 * w), load(p, 3 * w)
-                store(p, 0, ar + br)
-                store(p, w, ai + bi)
-                store(p, 2 * w, ar - br)
-                store(p, 3 * w, ai - bi)
+        left = size
+        while left > 1:
+            left = _one_pass(at(z, start * 2 * lanes(z)), size, left, turns, points)
 
 
 @helper

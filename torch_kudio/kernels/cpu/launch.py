@@ -12,7 +12,6 @@ import contextlib
 import ctypes
 import functools
 import gc
-import math
 import os
 import struct
 import types
@@ -20,7 +19,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 import torch
@@ -30,13 +29,13 @@ from torch import Tensor
 from ..interface import KernelError
 from ..internals import openmp_parallel
 from ..threads import available
-from . import spares
 from .memory import ELEMENTS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}  # NaN keeps its meaning.
 WORK_PER_THREAD = 2**15  # Below about this many samples, waking another thread costs more than it saves.
+_CPU = torch.device("cpu")
 
 
 def helper(function: F) -> F:
@@ -55,9 +54,17 @@ def threads_for(tasks: int, samples: int) -> int:
 
 def empty(*shape: int, dtype: torch.dtype) -> Tensor:
     """Room for a kernel's output, whatever the default device is."""
-    if spares.LEAST <= (size := math.prod(shape) * dtype.itemsize) <= spares.MOST:
-        return torch.empty(0, dtype=dtype, device="cpu").set_(spares.lend(size), 0, shape, ())
-    return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.empty(shape, dtype=dtype, device=_CPU)
+
+
+class _Variant(NamedTuple):
+    """A kernel compiled for one combination of argument types."""
+
+    compiled: Any  # It owns the machine code.
+    address: int
+    call: Callable[[Any], None]
+    layout: struct.Struct  # Of `work`.
+    work_type: Any  # ctypes would make this type anew at each launch, which takes longer than a small kernel does.
 
 
 class Kernel:
@@ -68,31 +75,36 @@ class Kernel:
 
     def __init__(self, function: Callable[[Any], None]) -> None:
         self.function = function
-        self.variants: dict[tuple, tuple[Any, struct.Struct]] = {}
+        self.variants: dict[tuple, _Variant] = {}
 
     def __call__(self, threads: int, *arguments: Any) -> None:
-        kinds, values = [], []
-        for argument in arguments:
-            if isinstance(argument, Tensor):
-                kinds.append(argument.dtype)
-                values.append(argument.data_ptr())
-            elif isinstance(argument, (int, float)):
-                kinds.append(float if isinstance(argument, float) else int)  # type: ignore[arg-type]
-                values.append(argument)  # type: ignore[arg-type]
+        values = list(arguments)
+        kinds, pointers = _kinds_of(*map(type, arguments))
+        elements = []
+        for place in pointers:
+            pointer = values[place]
+            if isinstance(pointer, Tensor):
+                elements.append(pointer.dtype)
+                values[place] = pointer.data_ptr()
             else:
-                kinds.append(argument or torch.int64)
-                values.append(0)
-        key = tuple(kinds)
-        if key not in self.variants:
-            self.variants[key] = self._compile(key)
-        compiled, layout = self.variants[key]
-        work = ctypes.create_string_buffer(layout.pack(0, 0, *values))
-        if threads == 1:
-            compiled.call(work)
-        else:
-            (_team() if threads == torch.get_num_threads() else _python_team)(compiled, work, threads)
+                elements.append(pointer or torch.int64)
+                values[place] = 0
+        key = (kinds, *elements)
+        variant = self.variants.get(key)
+        if variant is None:
+            dtypes = iter(elements)
+            variant = self.variants[key] = self._compile(tuple(kind or next(dtypes) for kind in kinds))
 
-    def _compile(self, kinds: tuple) -> tuple[Any, struct.Struct]:
+        work = variant.work_type()
+        variant.layout.pack_into(work, 0, 0, 0, *values)
+        if threads == 1:
+            variant.call(work)
+        elif threads == torch.get_num_threads():
+            _team()(variant, work, threads)
+        else:
+            _python_team(variant, work, threads)
+
+    def _compile(self, kinds: tuple) -> _Variant:
         scalars = {int: numba.int64, float: numba.float64}
         fields = [scalars.get(kind) or numba.types.CPointer(ELEMENTS[kind]) for kind in kinds]
         work = numba.types.Tuple([numba.int64, numba.int64, numba.types.Tuple(fields)])
@@ -110,8 +122,21 @@ class Kernel:
         finally:
             if collecting:
                 gc.enable()
-        compiled.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled.address)
-        return compiled, struct.Struct("qq" + "".join("d" if kind is float else "q" for kind in kinds))
+        call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(compiled.address)
+        layout = struct.Struct("qq" + "".join("d" if kind is float else "q" for kind in kinds))
+        return _Variant(compiled, compiled.address, call, layout, ctypes.c_int64 * (2 + len(kinds)))
+
+
+@functools.cache
+def _kinds_of(*argument_types: type) -> tuple[tuple[type | None, ...], list[int]]:
+    """For each argument `int`, `float`, or None if it is a pointer. With that come the places of the pointers."""
+    kinds: list[type | None] = []
+    for given in argument_types:
+        if issubclass(given, (int, float)):
+            kinds.append(float if issubclass(given, float) else int)
+        else:
+            kinds.append(None)
+    return tuple(kinds), [place for place, kind in enumerate(kinds) if kind is None]
 
 
 def cache_folder() -> Path | None:
@@ -140,11 +165,11 @@ def _sources() -> int:
 
 
 @functools.cache
-def _team() -> Callable[[Any, Any, int], None]:
+def _team() -> Callable[[_Variant, Any, int], None]:
     if (parallel := openmp_parallel()) is None:
         return _python_team
     parallel.argtypes, parallel.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
-    return lambda compiled, work, threads: parallel(compiled.address, work, threads, 0)
+    return lambda variant, work, threads: parallel(variant.address, work, threads, 0)
 
 
 @functools.cache
@@ -152,10 +177,10 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "torch_kudio")
 
 
-def _python_team(compiled: Any, work: Any, threads: int) -> None:
-    others = [_pool().submit(compiled.call, work) for _ in range(threads - 1)]
+def _python_team(variant: _Variant, work: Any, threads: int) -> None:
+    others = [_pool().submit(variant.call, work) for _ in range(threads - 1)]
     try:
-        compiled.call(work)
+        variant.call(work)
     finally:
         for other in others:
             other.result()

@@ -9,5 +9,6 @@ MODULES = (
     "resampling",
     "segments",
     "spectra",
+    "stft",
     "tiles",
 )

@@ -1,24 +1,26 @@
-"""Sums over the bins of two short-time spectra, and their gradient, around cuFFT.
+"""A spectral distance of each row together with its gradient, around cuFFT.
 
-`_cut_frames` cuts both signals into frames, cuFFT transforms them, and `_sums` adds up the terms. Backwards,
-`_bin_gradient` differentiates the terms, cuFFT transforms back, and `_overlap_add` gives each sample its frames' parts.
+For each resolution, `_sums` adds up the terms of the spectra, and `_finish` gives each row's distance and its
+derivatives by the sums. `_bin_gradient` then differentiates the terms, and the result is transformed back. No spectrum
+outlives its resolution.
 
-The spectra are kept for the backward pass if they are one piece. Longer input goes in pieces, each transformed again.
+A large batch goes in groups of rows. A row that is too long even alone goes in pieces, which are transformed twice.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..interface import Spectra, frame_counts, rows
-from .launch import Kernel, Pointer, Stride, blocks, program
+from ..interface import Distance, Spectra, Tables, frame_counts, needed_sums, rows
+from .launch import Kernel, Pointer, Stride, Values, blocks, program
 from .spectral_terms import (
     COMPRESSED,
     KINDS,
     LSD,
+    MODULI,
     compressed_gradient,
     frame_sums,
     frame_tile,
@@ -28,48 +30,11 @@ from .spectral_terms import (
     magnitudes_slope,
     own_frames,
 )
+from .stft import FRAMES, Piece, add_transformed_back, transform
 
 BUDGET = 2**25  # The samples in one piece's frames of one signal.
-FRAMES = 8  # Each program takes so many frames,
-SAMPLES, BINS, BANDS = 128, 64, 32  # and so many of their samples, bins or mel bands at a time.
-OVERLAP_BLOCK = 512
-
-
-@Kernel
-def _cut_frames(
-    e: Pointer,
-    e_stride: tl.int64,
-    r: Pointer,
-    r_stride: tl.int64,
-    lengths: Pointer,
-    window: Pointer,
-    e_frames: Pointer,
-    r_frames: Pointer,
-    first: tl.int64,
-    frames: tl.int64,
-    n_fft: Stride,
-    hop: tl.int64,
-    window_size: tl.int64,
-    reflect: tl.constexpr,
-    height: tl.constexpr,
-    width: tl.constexpr,
-) -> None:
-    """Windowed frames, with each row's own ends reflected or zero. A window stands at the start of its FFT."""
-    row, frame = frame_tile(frames, height)
-    length = tl.load(lengths + row)
-    counted = first + frame < own_frames(length, n_fft, hop)
-    start = (first + frame) * hop - (n_fft // 2 - (n_fft - window_size) // 2)
-    for offset in range(0, n_fft, width):
-        column = offset + tl.arange(0, width)[None, :]
-        index = start + column
-        if reflect:
-            index = tl.where(index < length, tl.abs(index), 2 * (length - 1) - index)
-        live = counted & (column < window_size) & (index >= 0) & (index < length)
-        taper = tl.load(window + column, column < window_size, 0.0)
-        place = (row * frames + frame) * n_fft + column
-        inside = (frame < frames) & (column < n_fft)
-        tl.store(e_frames + place, tl.load(e + row * e_stride + index, live, 0.0) * taper, inside)
-        tl.store(r_frames + place, tl.load(r + row * r_stride + index, live, 0.0) * taper, inside)
+BINS, BANDS, TILES = 64, 32, 256  # A program takes so many bins, mel bands or partial sums at a time.
+SCALE_BLOCK = 2048
 
 
 @Kernel
@@ -121,6 +86,7 @@ def _sums(
     hop: tl.int64,
     size: tl.int64,
     kind: tl.constexpr,
+    needed: tl.constexpr,
     in_bands: tl.constexpr,
     floor: tl.constexpr,
     knee: tl.constexpr,
@@ -131,12 +97,55 @@ def _sums(
     row, frame = frame_tile(frames, height)
     counted = (frame < frames) & (first + frame < own_frames(tl.load(lengths + row), n_fft, hop))
     start = (row * frames + frame) * size
-    a, b, c, d = frame_sums(e, r, start, counted, size, kind, in_bands, floor, knee, height, width)
+    a, b, c, d = frame_sums(e, r, start, counted, size, kind, needed, in_bands, floor, knee, height, width)
     out += program() * 4
     tl.store(out, tl.sum(a.to(tl.float64)))
     tl.store(out + 1, tl.sum(b.to(tl.float64)))
     tl.store(out + 2, tl.sum(c.to(tl.float64)))
     tl.store(out + 3, tl.sum(d.to(tl.float64)))
+
+
+@triton.jit
+def _entry(values: Values, term: tl.constexpr) -> Values:
+    """One of four values."""
+    return tl.sum(tl.where(tl.arange(0, 4) == term, values, 0.0))
+
+
+@Kernel
+def _finish(
+    by_tile: Pointer,
+    lengths: Pointer,
+    audible: Pointer,
+    weights: Pointer,
+    values: Pointer,
+    slopes: Pointer,
+    tiles: tl.int64,
+    n_fft: tl.int64,
+    hop: tl.int64,
+    size: tl.int64,
+    averaged: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    """A row's distance from what `_sums` has found, and the slopes: its derivatives by the four sums."""
+    row, term = program(), tl.arange(0, 4)
+    partial = tl.zeros([block, 4], tl.float64)
+    for first in range(0, tiles, block):
+        tile = first + tl.arange(0, block)[:, None]
+        partial += tl.load(by_tile + (row * tiles + tile) * 4 + term[None, :], tile < tiles, 0.0)
+    sums = tl.sum(partial, 0)
+
+    slope = tl.load(weights + term)
+    if averaged:
+        slope /= tl.maximum(own_frames(tl.load(lengths + row), n_fft, hop) * size, 1).to(tl.float64)
+    value = tl.sum(slope * sums)
+
+    squares, energy, convergence = _entry(sums, 0), _entry(sums, 1), tl.load(weights + 4)
+    converges = (convergence != 0) & (tl.load(audible + row) != 0) & (squares != 0) & (energy != 0)
+    squares, energy = tl.where(converges, squares, 1.0), tl.where(converges, energy, 1.0)
+    converged = tl.where(converges, convergence * tl.sqrt(squares / energy), 0.0)
+    slope += tl.where(term == 0, converged / (2 * squares), 0.0) - tl.where(term == 1, converged / (2 * energy), 0.0)
+    tl.store(values + row, value + converged)
+    tl.store(slopes + 4 * row + term, slope)
 
 
 @Kernel
@@ -146,13 +155,14 @@ def _bin_gradient(
     own_bands: Pointer,
     other_bands: Pointer,
     filters: Pointer,
-    grad: Pointer,
+    slopes: Pointer,
     out: Pointer,
     frames: tl.int64,
     n_fft: tl.int64,
     bands: tl.int64,
     of_reference: tl.constexpr,
     kind: tl.constexpr,
+    needed: tl.constexpr,
     floor: tl.constexpr,
     knee: tl.constexpr,
     height: tl.constexpr,
@@ -163,12 +173,12 @@ def _bin_gradient(
     bins = n_fft // 2 + 1
     start = (row * frames + frame) * bins
     dtype: tl.constexpr = out.dtype.element_ty
-    g0, g1 = tl.load(grad + 4 * row).to(dtype), tl.load(grad + 4 * row + 1).to(dtype)
-    g2, g3 = tl.load(grad + 4 * row + 2).to(dtype), tl.load(grad + 4 * row + 3).to(dtype)
+    g0, g1 = tl.load(slopes + 4 * row).to(dtype), tl.load(slopes + 4 * row + 1).to(dtype)
+    g2, g3 = tl.load(slopes + 4 * row + 2).to(dtype), tl.load(slopes + 4 * row + 3).to(dtype)
     if kind == LSD:
         e = other if of_reference else own
         r = own if of_reference else other
-        root, _, _, _ = frame_sums(e, r, start, frame < frames, bins, kind, False, floor, knee, height, width)
+        root, _, _, _ = frame_sums(e, r, start, frame < frames, bins, kind, needed, False, floor, knee, height, width)
         g0_over_root = tl.where(root > 0, g0 / tl.where(root > 0, root, 1.0), 0.0)
 
     for offset in range(0, bins.to(tl.int32), width):
@@ -190,14 +200,17 @@ def _bin_gradient(
                     exists = live & (band >= 0) & (band < bands)
                     x, y = tl.load(own_bands + place, exists, 1.0), tl.load(other_bands + place, exists, 1.0)
                     weight = tl.load(filters + 3 * k + 1 + before, k < bins, 0.0)
-                    slope += tl.where(exists, weight * magnitudes_slope(x, y, g0, g1, g2, g3, knee, of_reference), 0.0)
+                    by_band = magnitudes_slope(x, y, g0, g1, g2, g3, needed, knee, of_reference)
+                    slope += tl.where(exists, weight * by_band, 0.0)
+            elif kind == MODULI:
+                slope = tl.where(live, g0, 0.0)
             else:
                 other_re, other_im = load_bins(other, start + k, live)
                 other_level = magnitude(other_re, other_im, least)
                 if kind == LSD:
                     slope = g0_over_root * lsd_slope(level, other_level, floor, knee, of_reference)
                 else:
-                    slope = magnitudes_slope(level, other_level, g0, g1, g2, g3, knee, of_reference)
+                    slope = magnitudes_slope(level, other_level, g0, g1, g2, g3, needed, knee, of_reference)
             above_floor = re * re + im * im > tl.full([], least, dtype)
             slope = tl.where(above_floor, slope / tl.where(above_floor, level, 1.0), 0.0)
             by_re, by_im = slope * re, slope * im
@@ -209,175 +222,134 @@ def _bin_gradient(
 
 
 @Kernel
-def _overlap_add(
-    by_frames: Pointer,
-    lengths: Pointer,
-    window: Pointer,
-    out: Pointer,
-    time: tl.int64,
-    first_sample: tl.int64,
-    tasks: tl.int64,
-    first: tl.int64,
-    frames: tl.int64,
-    n_fft: tl.int64,
-    hop: tl.int64,
-    window_size: tl.int64,
-    reflect: tl.constexpr,
-    block: tl.constexpr,
+def _scale(
+    gradient: Pointer, grad: Pointer, lengths: Pointer, out: Pointer, time: Stride, tiles: tl.int64, block: tl.constexpr
 ) -> None:
-    """Each sample gathers from the frames that hold it, so no atomics are needed."""
-    row = program() // tasks
-    sample = first_sample + program() % tasks * block + tl.arange(0, block)
-    length = tl.load(lengths + row)
-    counted = tl.minimum(own_frames(length, n_fft, hop) - first, frames)
-    start = first * hop - (n_fft // 2 - (n_fft - window_size) // 2)
-    by_frames += row * frames * n_fft
-
-    total = tl.zeros([block], out.dtype.element_ty)
-    for image in tl.static_range(3 if reflect else 1):  # The sample itself, and its mirror images at the two ends.
-        if image == 0:
-            index, exists = sample, sample < length
-        elif image == 1:
-            index, exists = -sample, (sample > 0) & (sample < length)
-        else:
-            index, exists = 2 * (length - 1) - sample, sample < length - 1
-        exists = exists & (index >= start) & (index < start + (counted - 1) * hop + window_size)
-        if tl.max(exists.to(tl.int32)) > 0:
-            position = tl.where(exists, index - start, 0).to(tl.int32)  # A piece is far shorter than 2³¹ samples.
-            last_frame = position // hop.to(tl.int32)
-            for back in range(((window_size + hop - 1) // hop).to(tl.int32)):
-                frame = last_frame - back
-                column = position - frame * hop.to(tl.int32)
-                holds = exists & (frame >= 0) & (frame < counted) & (column < window_size)
-                total += tl.load(by_frames + frame * n_fft + column, holds, 0.0) * tl.load(window + column, holds, 0.0)
-    out += row * time + sample
-    tl.store(out, tl.load(out, sample < length, 0.0) + total, sample < length)
+    """Multiply each row by its factor. The padding stays zero, even if that is NaN."""
+    row = program() // tiles
+    sample = program() % tiles * block + tl.arange(0, block)
+    scaled = tl.load(gradient + row * time + sample, sample < time, 0.0) * tl.load(grad + row).to(out.dtype.element_ty)
+    tl.store(out + row * time + sample, tl.where(sample < tl.load(lengths + row), scaled, 0.0), sample < time)
 
 
-class _Piece(NamedTuple):
-    """Some rows, and `frames` of their frames from `first` on."""
+class _Group(NamedTuple):
+    """Some rows of the batch, with all that belongs to them."""
 
-    rows: slice
-    height: int
-    first: int
-    frames: int
+    e: Tensor
+    r: Tensor
+    lengths: Tensor
+    audible: Tensor
+    values: Tensor  # For one resolution's part of the distance.
+    gradients: dict[int, Tensor]  # By side: 0 is the estimate, and 1 the reference.
 
-    @property
-    def programs(self) -> int:
-        return self.height * blocks(self.frames, FRAMES)
-
-
-def _pieces(e: Tensor, spec: Spectra) -> Iterator[_Piece]:
-    items, time = e.shape
-    frames = frame_counts(time, spec)
-    most_frames = max(BUDGET // spec.n_fft, 1)
-    most_rows = max(most_frames // frames, 1)
-    for row in range(0, items, most_rows):
-        height = min(most_rows, items - row)
-        for first in range(0, frames, most_frames):
-            yield _Piece(slice(row, row + height), height, first, min(most_frames, frames - first))
+    def part(self, first: int, height: int) -> "_Group":
+        """Fewer rows. Slicing takes as long as a launch, so a whole batch is not sliced."""
+        if height >= len(self.e):
+            return self
+        own = slice(first, first + height)
+        gradients = {side: gradient[own] for side, gradient in self.gradients.items()}
+        return _Group(self.e[own], self.r[own], self.lengths[own], self.audible[own], self.values[own], gradients)
 
 
-def _transformed(
-    e: Tensor, r: Tensor, lengths: Tensor, piece: _Piece, spec: Spectra, window: Tensor, filters: Tensor
-) -> tuple[Tensor, ...]:
-    """A piece's spectra as `(2, frames, bins, 2)` and, if `spec` has mel bands, those as `(2, frames, bands)`."""
-    count = piece.height * piece.frames
-    frames = e.new_empty((2, count, spec.n_fft))
-    _cut_frames(
-        piece.programs,
-        *(e, e.stride(0), r, r.stride(0), lengths, window, *frames.unbind(), piece.first, piece.frames),
-        *(spec.n_fft, spec.hop, spec.window, spec.kind != "lsd", FRAMES, SAMPLES),
-    )
-    spectra = torch.view_as_real(torch.fft.rfft(frames))
-    if not spec.bands:
-        return (spectra,)
-    bands = e.new_empty((2, count, spec.bands))
-    _mel_bands(
-        blocks(2 * count, 4 * FRAMES) * blocks(spec.bands, BANDS),
-        *(spectra, filters, bands, 2 * count, spec.n_fft // 2 + 1, spec.bands, spec.floor, 4 * FRAMES, BANDS),
-    )
-    return spectra, bands
+class _Transformed(NamedTuple):
+    """A piece of both signals."""
+
+    spectra: Tensor  # (signals, frames, bins, 2)
+    bands: Tensor | None  # (signals, frames, bands)
 
 
-def sums(e: Tensor, r: Tensor, lengths: Tensor, spec: Spectra, window: Tensor, filters: Tensor) -> tuple:
+def distances(
+    e: Tensor, r: Tensor, lengths: Tensor, audible: Tensor, distance: Distance, tables: list[Tables], sides: list[int]
+) -> tuple[Tensor, tuple[Tensor, ...]]:
     e, r = rows(e), rows(r)
-    pieces = list(_pieces(e, spec))
-    parts = []
-    for piece in pieces:
-        e_rows, r_rows, own_lengths = _rows_of(piece, e, r, lengths)
-        transformed = _transformed(e_rows, r_rows, own_lengths, piece, spec, window, filters)
-        compared = transformed[-1]
-        by_program = e.new_empty((piece.height, blocks(piece.frames, FRAMES), 4), dtype=torch.float64)
-        _sums(
-            piece.programs,
-            *(*compared.unbind(), own_lengths, by_program, piece.first, piece.frames, spec.n_fft, spec.hop),
-            *(compared.shape[2], KINDS[spec.kind], spec.bands > 0, spec.floor, spec.knee, FRAMES, BINS),
-        )
-        parts.append(by_program.sum(1))
-        if len(pieces) == 1:
-            return parts[0], transformed
-        del transformed, compared  # The next piece then takes their memory.
-    # Either each row has several pieces, or each piece has whole rows.
-    pieces_per_row = sum(piece.rows.start == 0 for piece in pieces)
-    return torch.cat(parts).unflatten(0, (-1, pieces_per_row)).sum(1), ()
+    items, time = e.shape
+    values = e.new_empty((len(distance.spectra), items), dtype=torch.float64)
+    gradients = {side: e.new_zeros(e.shape) for side in sides}
+    for spec, own_tables, own_values in zip(distance.spectra, tables, values.unbind(), strict=True):
+        batch = _Group(e, r, lengths, audible, own_values, gradients)
+        height = max(_most_frames(spec) // frame_counts(time, spec), 1)
+        for first in range(0, items, height):
+            _one_resolution(batch.part(first, height), distance, spec, own_tables)
+    return values.sum(0), tuple(gradients.values())
 
 
-def sums_backward(
-    grad: Tensor,
-    needs: tuple[bool, bool],
-    kept: tuple[Tensor, ...],
-    e: Tensor,
-    r: Tensor,
-    lengths: Tensor,
-    spec: Spectra,
-    window: Tensor,
-    filters: Tensor,
+def distances_backward(
+    grad: Tensor, needs: tuple[bool, ...], gradients: tuple[Tensor, ...], e: Tensor, r: Tensor, lengths: Tensor, *_: Any
 ) -> tuple[Tensor | None, ...]:
-    e, r, grad = rows(e), rows(r), grad.contiguous()
-    results = tuple(e.new_zeros(e.shape) if need else None for need in needs)
-    for piece in _pieces(e, spec):
-        e_rows, r_rows, own_lengths, own_grad = _rows_of(piece, e, r, lengths, grad)
-        transformed = kept or _transformed(e_rows, r_rows, own_lengths, piece, spec, window, filters)
-        for side, result in enumerate(results):
-            if result is not None:
-                by_frames = _frame_gradient(own_grad, transformed, side, piece, spec, filters)
-                (result_rows,) = _rows_of(piece, result)
-                _add_frames(by_frames, own_lengths, result_rows, piece, spec, window)
-                del by_frames
-        del transformed
+    """Each row's gradient is known already, and is only scaled."""
+    items, time = e.shape
+    tiles = blocks(time, SCALE_BLOCK)
+    found = iter(gradients)
+    results = tuple(e.new_empty(e.shape) if need else None for need in needs)
+    for out in results:
+        if out is not None:
+            _scale(items * tiles, next(found), grad.contiguous(), lengths, out, time, tiles, SCALE_BLOCK)
     return results
 
 
-def _frame_gradient(
-    grad: Tensor, transformed: tuple[Tensor, ...], side: int, piece: _Piece, spec: Spectra, filters: Tensor
+def _most_frames(spec: Spectra) -> int:
+    """The frames in a piece, which fill whole programs."""
+    return max(BUDGET // (spec.n_fft * FRAMES), 1) * FRAMES
+
+
+def _one_resolution(group: _Group, distance: Distance, spec: Spectra, tables: Tables) -> None:
+    """Fill in a group's values, and add to its gradients. A group of several rows is one piece."""
+    height, time = group.e.shape
+    frames, most = frame_counts(time, spec), _most_frames(spec)
+    pieces = [Piece(height, first, min(most, frames - first)) for first in range(0, frames, most)]
+    tiles, size = blocks(frames, FRAMES), spec.bands or spec.n_fft // 2 + 1
+    needed = sum(1 << term for term in needed_sums(distance))
+
+    by_tile = group.e.new_empty((height * tiles, 4), dtype=torch.float64)
+    for piece in pieces:
+        transformed = _transformed(group, piece, spec, tables)
+        compared = transformed.spectra if transformed.bands is None else transformed.bands
+        out = by_tile[piece.first // FRAMES :] if piece.first else by_tile
+        _sums(
+            piece.programs,
+            *(compared[0], compared[-1], group.lengths, out, piece.first, piece.frames, spec.n_fft, spec.hop, size),
+            *(KINDS[spec.kind], needed, spec.bands > 0, spec.floor, spec.knee, FRAMES, BINS),
+        )
+    slopes = by_tile.new_empty((height, 4))
+    _finish(
+        height,
+        *(by_tile, group.lengths, group.audible, tables.weights, group.values, slopes),
+        *(tiles, spec.n_fft, spec.hop, size, distance.averaged, TILES),
+    )
+    if not group.gradients:
+        return
+
+    for piece in pieces:
+        if len(pieces) > 1:
+            transformed = _transformed(group, piece, spec, tables)
+        for side, gradient in group.gradients.items():
+            by_bins = _gradient_by_bins(transformed, slopes, side, needed, piece, spec, tables)
+            add_transformed_back(by_bins, gradient, group.lengths, piece, spec, tables.window)
+
+
+def _transformed(group: _Group, piece: Piece, spec: Spectra, tables: Tables) -> _Transformed:
+    spectra = transform(group.e, group.r, group.lengths, piece, spec, tables.window)
+    if not spec.bands:
+        return _Transformed(spectra, None)
+    _, count, bins, _ = spectra.shape
+    bands = spectra.new_empty((2, count, spec.bands))
+    _mel_bands(
+        blocks(2 * count, 4 * FRAMES) * blocks(spec.bands, BANDS),
+        *(spectra, tables.filters, bands, 2 * count, bins, spec.bands, spec.floor, 4 * FRAMES, BANDS),
+    )
+    return _Transformed(spectra, bands)
+
+
+def _gradient_by_bins(
+    transformed: _Transformed, slopes: Tensor, side: int, needed: int, piece: Piece, spec: Spectra, tables: Tables
 ) -> Tensor:
-    """The gradient by the windowed frames of the estimate, which is side 0, or of the reference."""
-    spectra = transformed[0].unbind()
-    bands = transformed[1].unbind() if spec.bands else (None, None)
-    by_bins = torch.empty_like(spectra[side])
+    spectra = transformed.spectra.unbind()
+    own, other = spectra[side], spectra[side - 1]  # With only one signal, the other is not read.
+    bands = (None, None) if transformed.bands is None else transformed.bands.unbind()
+    by_bins = torch.empty_like(own)
     _bin_gradient(
         piece.programs,
-        *(spectra[side], spectra[1 - side], bands[side], bands[1 - side], filters, grad, by_bins, piece.frames),
-        *(spec.n_fft, spec.bands, side == 1, KINDS[spec.kind], spec.floor, spec.knee, FRAMES, BINS),
+        *(own, other, bands[side], bands[1 - side], tables.filters, slopes, by_bins, piece.frames, spec.n_fft),
+        *(spec.bands, side == 1, KINDS[spec.kind], needed, spec.floor, spec.knee, FRAMES, BINS),
     )
-    return torch.fft.irfft(torch.view_as_complex(by_bins), spec.n_fft, norm="forward")
-
-
-def _add_frames(by_frames: Tensor, lengths: Tensor, out: Tensor, piece: _Piece, spec: Spectra, window: Tensor) -> None:
-    # No frame reaches further than this from its centre, not even by way of a mirror image.
-    first_sample = max(piece.first * spec.hop - spec.n_fft, 0)
-    end = min((piece.first + piece.frames) * spec.hop + spec.n_fft, out.shape[1])
-    tasks = blocks(end - first_sample, OVERLAP_BLOCK)
-    _overlap_add(
-        piece.height * tasks,
-        *(by_frames, lengths, window, out, out.shape[1], first_sample, tasks, piece.first, piece.frames),
-        *(spec.n_fft, spec.hop, spec.window, spec.kind != "lsd", OVERLAP_BLOCK),
-    )
-
-
-def _rows_of(piece: _Piece, *tensors: Tensor) -> tuple[Tensor, ...]:
-    """A piece's rows of each tensor. Slicing takes as long as a launch, so a whole batch is not sliced."""
-    if piece.height == tensors[0].shape[0]:
-        return tensors
-    return tuple(tensor[piece.rows] for tensor in tensors)
+    return by_bins

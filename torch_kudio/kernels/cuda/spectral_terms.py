@@ -1,6 +1,7 @@
 """The terms that `Spectra` lists, and their derivatives, for the kernels of `spectra.py`.
 
 A tile has a frame in each row, and a bin or a mel band in each column. `g0` to `g3` are the gradients by the four sums.
+`needed` has a bit for each sum that counts, and the code for the others is not compiled.
 """
 
 import triton
@@ -8,8 +9,8 @@ import triton.language as tl
 
 from .launch import Pointer, Values, program
 
-MAGNITUDES, COMPRESSED, LSD = (tl.constexpr(index) for index in range(3))
-KINDS = {"magnitudes": 0, "compressed": 1, "lsd": 2, "clamped_lsd": 2}
+MAGNITUDES, COMPRESSED, MODULI, LSD = (tl.constexpr(index) for index in range(4))
+KINDS = {"magnitudes": 0, "compressed": 1, "moduli": 2, "lsd": 3, "clamped_lsd": 3}
 
 
 @triton.jit
@@ -44,6 +45,7 @@ def frame_sums(
     counted: Values,
     size: Values,
     kind: tl.constexpr,
+    needed: tl.constexpr,
     in_bands: tl.constexpr,
     floor: tl.constexpr,
     knee: tl.constexpr,
@@ -61,24 +63,34 @@ def frame_sums(
             x, y = tl.load(e + start + k, live, 0.0), tl.load(r + start + k, live, 0.0)
         else:
             e_re, e_im = load_bins(e, start + k, live)
-            r_re, r_im = load_bins(r, start + k, live)
             least: tl.constexpr = floor if kind == MAGNITUDES else 0.0
-            x, y = magnitude(e_re, e_im, least), magnitude(r_re, r_im, least)
+            x = magnitude(e_re, e_im, least)
+            if kind != MODULI:
+                r_re, r_im = load_bins(r, start + k, live)
+                y = magnitude(r_re, r_im, least)
 
         if kind == MAGNITUDES:
-            lowest = tl.full([], knee, x.dtype)
-            ratio = tl.maximum(x, lowest) / tl.maximum(y, lowest)
-            a += (x - y) * (x - y)
-            b += tl.where(live, y * y, 0.0)
-            c += tl.where(tl.maximum(x, lowest) == tl.maximum(y, lowest), 0.0, tl.abs(tl.log(ratio)))
-            d += tl.abs(x - y)
+            if needed & 1:
+                a += (x - y) * (x - y)
+            if needed & 2:
+                b += tl.where(live, y * y, 0.0)
+            if needed & 4:
+                lowest = tl.full([], knee, x.dtype)
+                high_x, high_y = tl.maximum(x, lowest), tl.maximum(y, lowest)
+                c += tl.where(high_x == high_y, 0.0, tl.abs(tl.log(high_x / high_y)))
+            if needed & 8:
+                d += tl.abs(x - y)
+        elif kind == MODULI:
+            a += x
         elif kind == COMPRESSED:
             e_scale, e_level = _compression(e_re, e_im, floor, knee)
             r_scale, r_level = _compression(r_re, r_im, floor, knee)
-            gap = _apart(e_level, e_scale, r_level, r_scale)
-            re_gap, im_gap = _apart(e_re, e_scale, r_re, r_scale), _apart(e_im, e_scale, r_im, r_scale)
-            a += gap * gap
-            b += re_gap * re_gap + im_gap * im_gap
+            if needed & 1:
+                gap = _apart(e_level, e_scale, r_level, r_scale)
+                a += gap * gap
+            if needed & 2:
+                re_gap, im_gap = _apart(e_re, e_scale, r_re, r_scale), _apart(e_im, e_scale, r_im, r_scale)
+                b += re_gap * re_gap + im_gap * im_gap
         else:
             term, _ = _log_ratio(x, y, floor, knee)
             a += tl.where(live, term * term, 0.0)
@@ -96,15 +108,22 @@ def magnitudes_slope(
     g1: Values,
     g2: Values,
     g3: Values,
+    needed: tl.constexpr,
     knee: tl.constexpr,
     of_reference: tl.constexpr,
 ) -> Values:
     """The gradient by one signal's magnitudes."""
-    lowest = tl.full([], knee, own.dtype)
-    of_logarithm = _signed(g2, own - tl.maximum(other, lowest)) / tl.where(own > lowest, own, 1.0)
-    slope = 2 * g0 * (own - other) + tl.where(own > lowest, of_logarithm, 0.0) + _signed(g3, own - other)
+    slope = tl.zeros_like(own)
+    if needed & 1:
+        slope += 2 * g0 * (own - other)
     if of_reference:
         slope += 2 * g1 * own
+    if needed & 4:
+        lowest = tl.full([], knee, own.dtype)
+        of_logarithm = _signed(g2, own - tl.maximum(other, lowest)) / tl.where(own > lowest, own, 1.0)
+        slope += tl.where(own > lowest, of_logarithm, 0.0)
+    if needed & 8:
+        slope += _signed(g3, own - other)
     return slope
 
 

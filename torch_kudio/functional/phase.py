@@ -1,0 +1,113 @@
+"""The formulas that compare complex bins, on a network's own spectrogram or on waveforms. They have no kernels."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..convention import masked, within
+from ..kernels.interface import Distance, Spectra, frame_counts, needed_sums
+from ..primitives.numerics import widest
+from ..primitives.spectra import sums_of_spectra, weighted_means
+from ..primitives.stft import istft, own_frames, stft
+from ..scores import Scores, judge
+from ..spectrograms import SpectralPair
+
+# A bin of less power has the phase 0 and no gradient. Its own phase would hang on the signs of zeros, and its gradient,
+# which grows as 1 / |E|, would overflow.
+_LEAST_POWER = 1e-20
+
+
+class _Frames(NamedTuple):
+    """What is known of each item of a pair."""
+
+    lengths: Tensor  # In samples.
+    counts: Tensor  # Of its frames.
+    too_short: Tensor
+
+
+def compressed_error(pair: SpectralPair, distance: Distance) -> Scores:
+    """`compressed_mse` where a signal is a spectrogram."""
+    (spec,) = distance.spectra
+    frames = _frames_of(pair, spec)
+    x, e_size = _spectra(pair.estimate, frames, spec)
+    y, r_size = _spectra(pair.reference, frames, spec)
+    value = _compressed(x, y, frames, distance)
+    return judge(value, frames.too_short, e_size + r_size).shaped(pair.shape, pair.dtype)
+
+
+def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
+    """The compressed error between the estimate's spectrogram and the STFT of its own inverse."""
+    (spec,) = distance.spectra
+    frames = _frames_of(pair, spec)
+    x, e_size = _spectra(pair.estimate, frames, spec)
+    if not pair.estimate.is_complex() or x.numel() == 0:
+        again = x
+    else:
+        lengths = frames.lengths
+        if pair.lengths is None and pair.reference.is_complex():  # The length is unknown, so it is `torch.istft`'s.
+            lengths = lengths - (spec.hop - 1)
+        again = stft(istft(x, frames.counts, pair.time, spec), lengths, spec)
+    value = _compressed(x, again, frames, distance)
+    return judge(value, frames.too_short, e_size).shaped(pair.shape, pair.dtype)
+
+
+def phase_error(pair: SpectralPair, spec: Spectra, weights: list[float]) -> Scores:
+    """The weighted means of the wrapped phase error, and of its differences over frequency and over time."""
+    frames = _frames_of(pair, spec)
+    x, e_size = _spectra(pair.estimate, frames, spec)
+    y, r_size = _spectra(pair.reference, frames, spec)
+    error = _phase(x) - _phase(y)
+
+    phase_weight, group_delay_weight, frequency_weight = weights
+    value = torch.zeros_like(e_size)
+    if phase_weight:
+        value = value + phase_weight * _mean_angle(error, frames.counts)
+    if group_delay_weight:
+        value = value + group_delay_weight * _mean_angle(error[:, :, 1:] - error[:, :, :-1], frames.counts)
+    if frequency_weight:
+        value = value + frequency_weight * _mean_angle(error[:, 1:] - error[:, :-1], frames.counts - 1)
+    has_no_phase = r_size == 0
+    return judge(value, frames.too_short | has_no_phase, e_size + r_size).shaped(pair.shape, pair.dtype)
+
+
+def _frames_of(pair: SpectralPair, spec: Spectra) -> _Frames:
+    if pair.lengths is None:
+        lengths = torch.full(pair.estimate.shape[:1], pair.time, dtype=torch.int64, device=pair.estimate.device)
+    else:
+        lengths = pair.lengths.clamp(0, pair.time)
+    return _Frames(lengths, own_frames(lengths, spec), too_short=lengths <= spec.n_fft // 2)
+
+
+def _spectra(signal: Tensor, frames: _Frames, spec: Spectra) -> tuple[Tensor, Tensor]:
+    """A signal as `(items, frames, bins)`, and a size of each item: 0 if it is silent, and not finite if it is not."""
+    if signal.is_complex():
+        spectra = torch.where(within(frames.counts, signal.shape[1]).unsqueeze(-1), signal, 0)
+        numbers = torch.view_as_real(spectra).flatten(1)
+    else:
+        numbers = masked(signal, frames.lengths)
+        if signal.numel():
+            spectra = stft(signal, frames.lengths, spec)
+        else:  # An FFT refuses an empty tensor.
+            zeros = signal.new_zeros(len(signal), max(frame_counts(signal.shape[1], spec), 0), spec.n_fft // 2 + 1)
+            spectra = torch.complex(zeros, zeros)
+    return spectra, numbers.square().sum(-1).to(widest(numbers))
+
+
+def _compressed(x: Tensor, y: Tensor, frames: _Frames, distance: Distance) -> Tensor:
+    sums = sums_of_spectra(x, y, frames.counts, distance.spectra[0], needed_sums(distance))
+    return weighted_means([sums], [frames.counts], None, distance)
+
+
+def _phase(spectra: Tensor) -> Tensor:
+    re, im = torch.view_as_real(spectra).unbind(-1)
+    is_empty = re.detach().square() + im.detach().square() < _LEAST_POWER
+    return torch.atan2(im.masked_fill(is_empty, 0), re.masked_fill(is_empty, 1))
+
+
+def _mean_angle(angles: Tensor, counts: Tensor) -> Tensor:
+    """The mean distance of `(items, frames, bins)` angles from a whole turn, over the first `counts` frames."""
+    wrapped = angles - 2 * math.pi * (angles.detach() / (2 * math.pi)).round()
+    total = masked(wrapped.abs().sum(-1), counts).sum(-1, dtype=widest(angles))
+    return total / (counts * angles.shape[-1]).clamp(min=1)
