@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import compiled, growth, harness, startup, tables
+from . import compiled, counts, growth, harness, startup, tables
 from .targets import targets
 
 PACKAGES = "torch triton numba torchmetrics auraloss fast_bss_eval torch_stoi kudio pystoi mir_eval pesq lightning"
@@ -29,7 +29,7 @@ def hardware(device: torch.device) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="races to run, or length, compiled, files, startup (default: all)")
+    parser.add_argument("names", nargs="*", help="races to run, or length, compiled, counts, files, startup")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--seconds", type=float, default=5, help="time for each race's rounds (default: 5)")
     parser.add_argument("--save", type=Path, help="a JSON file to write the results to, keeping its other entries")
@@ -49,6 +49,7 @@ def main() -> None:
         races = targets(device, Path(scratch, "corpus"))
         others = {"length": lambda: growth.with_length(device), "compiled": lambda: compiled.beside_eager(device)}
         if device.type == "cpu":
+            others["counts"] = counts.of_losses
             others["files"] = lambda: growth.with_files(Path(scratch, "files"))
             others["startup"] = lambda: startup.waits(Path(scratch, "startup"))
         if unknown := set(options.names) - {*races, *others}:
@@ -74,7 +75,10 @@ def main() -> None:
             goals = {"speedup": races[name].speedup, "audio_per_second": races[name].audio_per_second}
             results["races"][name] = harness.run(race, device, options.seconds, memory) | goals
             save()
-    print(f"\n{tables.markdown(results)}\n\n{tables.verdicts(results)}")
+    print(f"\n{tables.markdown(results)}\n")
+    if "counts" in results:
+        print(f"Counted for a GPU, and not timed:\n\n{tables.counts_table(results['counts'])}\n")
+    print(tables.verdicts(results))
 
 
 if __name__ == "__main__":

@@ -39,9 +39,11 @@ def filled(page: Path) -> str:
     """A page with each `<!-- name -->` ... `<!-- end -->` block brought up to date."""
 
     def block(found: re.Match[str]) -> str:
-        name = found[1]  # "headlines", or a device.
+        name = found[1]  # "headlines", "counts", or a device.
         if name == "headlines":
             text = headlines()
+        elif name == "counts":
+            text = tables.counts_table(stored("cpu")["counts"])
         elif results := stored(name):
             text = tables.markdown(results)
         else:

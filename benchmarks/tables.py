@@ -5,6 +5,7 @@ A race times one task in torch_kudio ("ours") and in the other implementations o
 
 from typing import Any
 
+from .counts import targets_of
 from .harness import OURS
 
 Result = dict[str, Any]
@@ -57,6 +58,9 @@ def verdicts(results: Result) -> str:
         for value, target in zip(reached(race), (race["speedup"], race["audio_per_second"]), strict=True):
             if value and target:
                 rows.append([name, f"{value:,.2f}", f"{target:,.2f}", "met" if value >= target else "missed"])
+    if "counts" in results:
+        for name, value, most in targets_of(results["counts"]):
+            rows.append([name, f"{value:,.2f}", f"at most {most:,.2f}", "met" if value <= most else "missed"])
     return table(("Race", "Reached", "Target", ""), rows)
 
 
@@ -80,6 +84,15 @@ def markdown(results: Result) -> str:
 def table(columns: tuple[str, ...], rows: list[list[str]]) -> str:
     """A Markdown table."""
     return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
+
+
+def counts_table(counts: list[Result]) -> str:
+    """What each loss would cost on a GPU."""
+    rows = []
+    for row in counts:
+        costs = [f"{row['launches']:,}", f"{row['moved'] / 1e9:.2f} GB", _memory(row["memory"]), str(row["waits"])]
+        rows.append([row["work"] if row["implementation"] == OURS else "", row["implementation"], *costs])
+    return table(("Loss", "Implementation", "Launches", "Bytes moved", "Peak memory", "Waits"), rows)
 
 
 def _races_section(races: dict[str, Result]) -> list[str]:

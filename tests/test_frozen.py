@@ -1,6 +1,7 @@
 """What users have stored opens whole. Never write the samples again.
 
 Commit 7e9a61f wrote the samples of release 0.2, and commit 0b7e198 wrote `score_of_several.pt`.
+Commit 825ba9a wrote `spectral_losses.pt`.
 """
 
 import pickle
@@ -147,6 +148,13 @@ def test_losses_that_a_checkpoint_holds_as_hyperparameters():
     stored = torch.load(FROZEN / "losses_0.2.pt", weights_only=False)
     values = {name: loss(*batch()).item() for name, loss in stored.items()}
     assert values == pytest.approx({"sum": -20 + 0.37 + 0.37 + 0.3367, "pit": 0.3367, "pit_of_metric": 0.3367})
+
+
+def test_spectral_losses_from_before_they_had_a_window():
+    stored = torch.load(FROZEN / "spectral_losses.pt", weights_only=False)
+    values = {name: loss(*tk.samples.noisy_pair(clips=2, seconds=1)).item() for name, loss in stored.items()}
+    expected = {"mrstft": 3.16031, "stft": 5.30858, "mel": 3.38492, "compressed": 0.15406, "lsd": 6.10143}
+    assert values == pytest.approx(expected | {"clamped": 2.72825}, abs=2e-5)
 
 
 def test_a_pickled_report_that_was_printed_before():

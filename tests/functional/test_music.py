@@ -13,6 +13,7 @@ import torch_kudio as tk
 from benchmarks import oracles
 from torch_kudio import losses
 
+from ..properties.test_devices import Operations
 from ..support.music import RATE, needs_museval, separated, stems
 
 
@@ -205,3 +206,13 @@ def test_aligning_stems_forgives_the_delay_and_no_more():
     found = tk.score(torch.nn.functional.pad(e, (90, 0)), r, RATE, "usdr", lengths=lengths, align=True)
     assert_close(found["usdr"][1:], tk.usdr(e, r)[1:])
     assert found["usdr"][0] < tk.usdr(e, r)[0] + 1e-4
+
+
+def test_bss_eval_v4_launches_no_more_for_more_frames():
+    launches = []
+    for seconds in (3, 30):
+        stems = torch.randn(2, 2, seconds * 1000, generator=torch.Generator().manual_seed(0))
+        with Operations() as operations:
+            tk.bss_eval_v4(stems + 0.1 * stems.flip(0), stems, 1000, filter_length=8)
+        launches.append(len(operations.seen))
+    assert launches[1] <= launches[0] + 5

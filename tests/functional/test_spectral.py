@@ -177,6 +177,22 @@ def test_blocks_and_threads_do_not_change_the_result(monkeypatch):
     assert_close(with_gradients(tk.mrstft, e, r, lengths), results[0])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rows_that_are_transformed_twice_get_the_same_bits(dtype, monkeypatch):
+    e, r = (x.to(dtype) for x in tk.samples.noisy_pair(clips=torch.get_num_threads() + 1, seconds=1))
+    kept = with_gradients(tk.mrstft, e, r)
+    monkeypatch.setattr("torch_kudio.kernels.cpu.spectra.KEPT_BYTES", 0)
+    assert_close(with_gradients(tk.mrstft, e, r), kept, rtol=0, atol=0)
+
+
+def test_a_failed_item_that_is_too_short_still_shows_in_the_gradient(form):
+    e, r = tk.samples.noisy_pair(clips=2, seconds=1)
+    e[0], r[0, 5] = 0, math.nan
+    for size in (900, 16000):
+        value, gradient, _ = with_gradients(tk.mrstft, e[:, :size], r[:, :size], [800, size])
+        assert value[0].isnan() and gradient[0, :800].isnan().all() and not gradient[0, 800:].any()
+
+
 def test_the_graph_holds_no_spectrogram(form):
     e, r = tk.samples.noisy_pair(clips=2, seconds=2)
     kept = {}

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -65,6 +66,14 @@ def test_the_loss_has_the_metric_s_gradient_and_no_state():
     step = 1e-6 * gradient / gradient.std()
     with torch.no_grad():
         assert (loss(x + step) - loss(x - step)).item() == pytest.approx(2 * (step * gradient).sum().item(), rel=0.2)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="this torch has one way to set TF32")
+def test_every_convolution_refuses_tf32_however_that_was_allowed(monkeypatch, device):
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")  # As transformers sets it.
+    monkeypatch.setattr(torch, "_convolution", convolution := mock.Mock(wraps=torch._convolution))
+    agrees(speech(0.6), device=device)
+    assert {call.args[-1] for call in convolution.call_args_list} == {False}
 
 
 def test_a_peak_over_1_is_scored_with_a_warning():

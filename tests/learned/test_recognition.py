@@ -81,6 +81,26 @@ def test_a_ctc_model_that_was_saved_with_a_language_model(ctc):
     assert Recognizer(ctc, None)([CLIP], RATE) == ["A"]
 
 
+def test_a_recogniser_leaves_the_device_after_an_epoch_and_comes_back(ctc, device, monkeypatch):
+    lightning = pytest.importorskip("lightning")
+    model, moves = Recognizer(ctc, None).model, []
+    move = model.to
+    monkeypatch.setattr(model, "to", lambda target: moves.append(target) or move(target))
+
+    class Echo(lightning.LightningModule):
+        def validation_step(self, step):
+            return step
+
+    steps = torch.utils.data.DataLoader([{"estimate": sentence(0)[None], "text": ["a"]}], batch_size=None)
+    callback = tk.lightning.ScoreCallback(RATE, tk.measure("wer", recognizer=ctc))
+    options = {"logger": False, "enable_progress_bar": False, "accelerator": device.type, "devices": 1}
+    trainer = lightning.Trainer(callbacks=[callback], **options)
+    for _ in range(2):
+        assert trainer.validate(Echo(), steps, verbose=False) == [{"val/wer": 0}]
+        assert [isinstance(target, torch.device) for target in moves] == [True, False] and moves[-1] == "cpu"
+        moves.clear()
+
+
 def test_an_english_only_whisper_that_lists_languages(transformers, tmp_path):
     folder = save_whisper(transformers, tmp_path / "whisper", multilingual=False)
     for language in (None, "en", "English"):

@@ -12,9 +12,9 @@ tensor(-10.)
 
 from .base import Loss
 from .learned import DNSMOSLoss
+from .phase import ConsistencyLoss, PhaseLoss
 from .source_weights import SourceWeightedLoss
-from .spectral import ComplexL1Loss, GainFittedL1Loss, LSDLoss, MelLoss, MRSTFTLoss, STFTDistanceLoss
-from .spectrogram import CompressedMSELoss, ConsistencyLoss, PhaseLoss
+from .spectral import ComplexL1Loss, CompressedMSELoss, GainFittedL1Loss, LSDLoss, MelLoss, MRSTFTLoss, STFTDistanceLoss
 from .waveform import (
     EPSLoss,
     ESTOILoss,

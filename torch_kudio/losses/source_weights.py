@@ -83,9 +83,8 @@ class SourceWeightedLoss(Wrapper):
         by_source = []
         for source in range(e.shape[axis]):
             own_lengths = None if of_items is None else of_items.reshape(shape).select(axis + 1, source)
-            by_source.append(
-                self.inner._terms(e.select(axis, source), r.select(axis, source), own_lengths, Use("none"))
-            )
+            own_signals = e.select(axis, source), r.select(axis, source)
+            by_source.append(self.inner._terms(*own_signals, own_lengths, Use("none", by_clip=True)))
         terms = {}
         for name in by_source[0]:
             scores = [of_source[name].with_all_axes() for of_source in by_source]

@@ -1,14 +1,15 @@
-"""The losses on the short-time spectra of waveforms. Their options are checked when they are made."""
+"""The losses on the short-time spectra. Their options are checked when they are made."""
 
 from collections.abc import Sequence
 
 from ..convention import Lengths, Signal, as_batch
 from ..functional import distances
 from ..functional.fitted_l1 import fitted_l1, magnitude_error
-from ..functional.spectral import RESOLUTIONS
-from ..functional.stft_options import Sizes, Window, Windows, number_within
-from ..kernels.interface import Distance, least_samples
+from ..functional.spectral import RESOLUTIONS, compressed_scores
+from ..functional.stft_options import Sizes, Window, Windows, number_within, one_stft
+from ..kernels.interface import Distance, Spectra, least_samples
 from ..scores import Reduction, Scores
+from ..spectrograms import is_spectrogram
 from .base import Loss
 
 ROFORMER = ((4096, 147, 4096), (2048, 147, 2048), (2048, 147, 1024), (2048, 147, 512), (2048, 147, 256))
@@ -160,6 +161,55 @@ class MelLoss(SpectralLoss):
         super().__init__(distance, reduction)
 
 
+class CompressedMSELoss(SpectralLoss):
+    """The error of compressed spectra, `torch_kudio.compressed_mse` (Braun and Tashev 2021). It counts phase too.
+
+    Call it as `loss(estimate, reference, lengths=None)`. Each signal is a waveform `(..., time)`, or a complex
+    spectrogram `(..., bins, frames)` as `torch.stft` gives it for these options. `lengths` is in samples for both. It
+    returns a scalar, or `(...)` if the reduction is "none".
+
+    A silent reference is scored. An item is skipped if it is no longer than half of `n_fft`.
+
+    Args:
+        n_fft: The size of the FFT.
+        hop_length: The samples from one window to the next.
+        win_length: The samples in a window. The default is `n_fft`, or the length of a tensor in `window`.
+        window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor.
+        normalized: Divide the spectra by the root of `n_fft`, as `torch.stft` does.
+        power: The exponent of the magnitudes, above 0 and at most 2.
+        complex_weight: The weight of the complex bins' error, from 0 to 1. The magnitudes' error gets the rest.
+        floor: What is added to each bin's squared magnitude before it is compressed, from 1e-24 to 1.
+        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
+        >>> print(f"{tk.losses.CompressedMSELoss()(noisy, clean):.2f}")
+        0.19
+    """
+
+    def __init__(
+        self,
+        *,
+        n_fft: int = 400,
+        hop_length: int = 100,
+        win_length: int | None = None,
+        window: Window = "hann",
+        normalized: bool = False,
+        power: float = 0.3,
+        complex_weight: float = 0.3,
+        floor: float = 1e-9,
+        reduction: Reduction = "mean",
+    ) -> None:
+        spec = one_stft("compressed", n_fft, hop_length, win_length, window, normalized)
+        super().__init__(distances.compressed(spec, power, complex_weight, floor), reduction)
+
+    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
+        scores = compressed_scores(estimate, reference, lengths, self._distance)
+        warn_of_short_waveform(self, estimate, reference, self._distance.spectra[0])
+        return scores
+
+
 class LSDLoss(SpectralLoss):
     """The log-spectral distance `torch_kudio.lsd`, which is common in bandwidth extension.
 
@@ -287,3 +337,12 @@ class GainFittedL1Loss(SpectralLoss):
         batch = as_batch(estimate, reference, lengths)
         self._warn_if_too_short(estimate, least_samples(self._distance))
         return fitted_l1(batch, self._distance, self._waveform_weight, self._normalize_variance)
+
+
+def warn_of_short_waveform(loss: Loss, estimate: Signal, reference: Signal, spec: Spectra) -> None:
+    """For a loss that also takes spectrograms: warn if the signal that is a waveform is too short."""
+    least = spec.n_fft // 2 + 1
+    if not is_spectrogram(estimate):
+        loss._warn_if_too_short(estimate, least)
+    elif not is_spectrogram(reference):
+        loss._warn_if_too_short(reference, least)

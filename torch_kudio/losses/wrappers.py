@@ -16,7 +16,7 @@ from ..functional.search import Criterion, Mixtures, arranged, best_order, best_
 from ..kernels.interface import Match
 from ..scores import Reduction, Scores
 from ..sources import as_source_axis
-from ..spectrograms import has_spectrogram
+from ..spectrograms import has_spectrogram, leading_shape
 from .base import Loss
 from .function import FunctionLoss, as_loss
 from .spectrogram_search import as_separation, best_mixtures, in_best_order, remixed
@@ -69,6 +69,13 @@ class Wrapper(_OfTerms):
     def inner(self) -> Loss:
         """The wrapped loss or function, as a `Loss`."""
         return self._adapted[0] if self._adapted else as_loss(self.loss, type(self).__name__)
+
+    def _source_axes(self, estimate: Signal, use: Use) -> list[int | None]:
+        """Where this wrapper and its loss say that the sources are. If neither does, a wrapper round them may."""
+        given = [getattr(self, "source_axis", None), self.inner.criterion().source_axis]
+        if given == [None, None] and use.source_axis is not None:
+            return [len(leading_shape(estimate)) + 1 + use.source_axis]  # From the front, it holds for a spectrogram.
+        return given
 
 
 class SumLoss(_OfTerms):
@@ -190,10 +197,10 @@ class PITLoss(Wrapper):
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         criterion = self.inner.criterion()
         if has_spectrogram(estimate, reference):
-            given = as_separation(estimate, reference, lengths, self.source_axis, criterion.source_axis)
+            given = as_separation(estimate, reference, lengths, *self._source_axes(estimate, use))
             in_order = in_best_order(self.inner, given)
             return self.inner._terms(in_order, given.r, given.lengths, Use(use.reduction, given.axis))
-        mixtures = arranged(estimate, reference, lengths, self.source_axis, criterion.source_axis)
+        mixtures = arranged(estimate, reference, lengths, *self._source_axes(estimate, use))
         match = self._best_match(criterion, mixtures)
         matched = mixtures.in_callers_layout(*mixtures.chosen(match))
         return self.inner._terms(*matched, Use(use.reduction, mixtures.axis))
@@ -260,21 +267,19 @@ class MixITLoss(Wrapper):
         Returns:
             The index of each output's mixture, as `(..., M)` in int64.
         """
+        axes = self._source_axes(estimate, Use())
         if has_spectrogram(estimate, reference):
-            return best_mixtures(self.inner, as_separation(estimate, reference, lengths, *self._source_axes()))
-        return self._best_assignment(as_outputs(estimate, reference, lengths, *self._source_axes()))
+            return best_mixtures(self.inner, as_separation(estimate, reference, lengths, *axes))
+        return self._best_assignment(as_outputs(estimate, reference, lengths, *axes))
 
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         if has_spectrogram(estimate, reference):
-            given = as_separation(estimate, reference, lengths, *self._source_axes())
+            given = as_separation(estimate, reference, lengths, *self._source_axes(estimate, use))
             sums = remixed(given, best_mixtures(self.inner, given))
             return self.inner._terms(sums, given.r, given.lengths, Use(use.reduction, given.axis))
-        outputs = as_outputs(estimate, reference, lengths, *self._source_axes())
+        outputs = as_outputs(estimate, reference, lengths, *self._source_axes(estimate, use))
         remix = outputs.remixed(self._best_assignment(outputs))
         return self.inner._terms(remix.estimate, remix.reference, remix.lengths, Use(use.reduction, outputs.axis))
-
-    def _source_axes(self) -> tuple[int | None, int | None]:
-        return self.source_axis, self.inner.criterion().source_axis
 
     def _best_assignment(self, outputs: Outputs) -> Tensor:
         r = outputs.r.movedim(-2, outputs.axis)

@@ -1,4 +1,4 @@
-"""The losses that also take a network's own spectrogram, before its inverse STFT."""
+"""The losses on the phase of a network's own spectrogram, before its inverse STFT."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,6 @@ from ..convention import Lengths, Signal
 from ..errors import InputError, warn
 from ..functional import distances
 from ..functional.phase import inconsistency, phase_error
-from ..functional.spectral import compressed_scores
 from ..functional.stft_options import Window, one_stft, term_weights
 from ..kernels.interface import Spectra
 from ..kernels.internals import at_trace_time
@@ -16,58 +15,9 @@ from ..primitives.stft import window_values
 from ..scores import Reduction, Scores
 from ..spectrograms import as_spectral_pair, is_spectrogram
 from .base import Loss
-from .spectral import SpectralLoss
+from .spectral import SpectralLoss, warn_of_short_waveform
 
 _LEAST_OVERLAP = 1e-11  # Of the squared windows that cover a sample. `torch.istft` asks for as much.
-
-
-class CompressedMSELoss(SpectralLoss):
-    """The error of compressed spectra, `torch_kudio.compressed_mse` (Braun and Tashev 2021). It counts phase too.
-
-    Call it as `loss(estimate, reference, lengths=None)`. Each signal is a waveform `(..., time)`, or a complex
-    spectrogram `(..., bins, frames)` as `torch.stft` gives it for these options. `lengths` is in samples for both. It
-    returns a scalar, or `(...)` if the reduction is "none".
-
-    A silent reference is scored. An item is skipped if it is no longer than half of `n_fft`.
-
-    Args:
-        n_fft: The size of the FFT.
-        hop_length: The samples from one window to the next.
-        win_length: The samples in a window. The default is `n_fft`, or the length of a tensor in `window`.
-        window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor.
-        normalized: Divide the spectra by the root of `n_fft`, as `torch.stft` does.
-        power: The exponent of the magnitudes, above 0 and at most 2.
-        complex_weight: The weight of the complex bins' error, from 0 to 1. The magnitudes' error gets the rest.
-        floor: What is added to each bin's squared magnitude before it is compressed, from 1e-24 to 1.
-        reduction: "mean" or "sum" over the items that are not skipped, or "none" for the loss of each item.
-
-    Example:
-        >>> import torch_kudio as tk
-        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=1, snr_db=10)
-        >>> print(f"{tk.losses.CompressedMSELoss()(noisy, clean):.2f}")
-        0.19
-    """
-
-    def __init__(
-        self,
-        *,
-        n_fft: int = 400,
-        hop_length: int = 100,
-        win_length: int | None = None,
-        window: Window = "hann",
-        normalized: bool = False,
-        power: float = 0.3,
-        complex_weight: float = 0.3,
-        floor: float = 1e-9,
-        reduction: Reduction = "mean",
-    ) -> None:
-        spec = one_stft("compressed", n_fft, hop_length, win_length, window, normalized)
-        super().__init__(distances.compressed(spec, power, complex_weight, floor), reduction)
-
-    def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
-        scores = compressed_scores(estimate, reference, lengths, self._distance)
-        _warn_of_short_waveform(self, estimate, reference, self._distance.spectra[0])
-        return scores
 
 
 class PhaseLoss(Loss):
@@ -127,7 +77,7 @@ class PhaseLoss(Loss):
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         pair = as_spectral_pair(estimate, reference, lengths, self._stft)
-        _warn_of_short_waveform(self, estimate, reference, self._stft)
+        warn_of_short_waveform(self, estimate, reference, self._stft)
         return phase_error(pair, self._stft, self._weights)
 
     def extra_repr(self) -> str:
@@ -207,7 +157,7 @@ class ConsistencyLoss(SpectralLoss):
         pair = as_spectral_pair(estimate, reference, lengths, spec)
         if not is_spectrogram(estimate):
             _warn_of_waveform()
-        _warn_of_short_waveform(self, estimate, reference, spec)
+        warn_of_short_waveform(self, estimate, reference, spec)
         return inconsistency(pair, self._distance)
 
 
@@ -216,14 +166,6 @@ def _check_invertible(spec: Spectra) -> None:
     overlap = pad(squares, (0, -spec.window % spec.hop)).reshape(-1, spec.hop).sum(0)
     if overlap.min() < _LEAST_OVERLAP:
         raise InputError(f"This STFT has no inverse: at a hop of {spec.hop}, its windows are zero on some samples.")
-
-
-def _warn_of_short_waveform(loss: Loss, estimate: Signal, reference: Signal, spec: Spectra) -> None:
-    least = spec.n_fft // 2 + 1
-    if not is_spectrogram(estimate):
-        loss._warn_if_too_short(estimate, least)
-    elif not is_spectrogram(reference):
-        loss._warn_if_too_short(reference, least)
 
 
 @at_trace_time
