@@ -59,6 +59,17 @@ def test_one_wrapper_naming_the_axis_is_enough(who):
     assert_close([inside(separated, r), outside(separated, r)], [expected, expected])
 
 
+@pytest.mark.parametrize("around", [lambda loss: loss, losses.SumLoss, losses.PITLoss])
+def test_a_skipped_source_takes_its_weight_with_it(around):
+    r = noise(1, 3, 200)[0]
+    r[:, 2] = 0
+    e = (r * torch.tensor([[1.1], [1.01], [1.0]], dtype=torch.float64)).requires_grad_()  # 20 and 40 dB.
+    for last in (0, 1, 8):
+        assert around(SourceWeightedLoss(losses.SNRLoss(), [3, 1, last]))(e, r).item() == pytest.approx(-25)
+    nothing = around(SourceWeightedLoss(losses.SNRLoss(), [0, 0, 1]))(e, r)
+    assert nothing == 0 and not torch.autograd.grad(nothing, e)[0].any()
+
+
 def test_what_cannot_be_weighted_is_refused():
     e, r = noise(2, 3, 200)
     for weights in ([0, 0, 0], [1, -1, 1], [1, float("nan"), 1], 2, {"vocals": 1}):

@@ -188,10 +188,16 @@ def test_signals_that_do_not_fit_the_stft_are_refused(kind, change, message):
         kind(**STFT)(*change(*batch()))
 
 
-def test_magnitudes_and_other_losses():
+def test_likely_mistakes_get_a_warning_or_an_error():
     spectrogram, r = batch()
     with pytest.warns(tk.KudioWarning, match="must be complex"):
         losses.CompressedMSELoss(**STFT)(spectrogram.abs().repeat(1, 1, 1, 2), spectrogram.abs().repeat(1, 1, 1, 2))
+    with pytest.warns(tk.KudioWarning, match="must be complex"):
+        losses.PhaseLoss(**STFT)(spectrogram.angle().mT, spectrogram.angle().mT)
+    with pytest.warns(tk.KudioWarning, match="Are they frames"):
+        total()(spectrogram, r, [63, 40, 50])
+    with pytest.warns(tk.KudioWarning, match="from the front"):
+        losses.PITLoss(total())(spectrogram[None], r[None])
     with pytest.raises(tk.InputError, match="take a spectrogram"):
         losses.SumLoss(total(), losses.L1Loss())(spectrogram, r)
     with pytest.raises(tk.InputError, match="only waveforms"):

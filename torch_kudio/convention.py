@@ -347,7 +347,10 @@ def _from_numpy(array: np.ndarray, name: str) -> Tensor:
 def _dtype_error(name: str, dtype: object) -> InputError:
     hint = ""
     if "complex" in str(dtype):
-        hint = " Only the losses CompressedMSELoss, PhaseLoss and ConsistencyLoss take a spectrogram."
+        hint = (
+            " Only compressed_mse, CompressedMSELoss, PhaseLoss and ConsistencyLoss take a spectrogram, when they are "
+            "called directly or through another loss. score() and pit() need waveforms."
+        )
     return InputError(
         f"The {name} has dtype {dtype}. Pass a waveform of float16, bfloat16, float32 or float64, "
         f"or PCM of uint8, int8, int16 or int32.{hint}"

@@ -14,10 +14,11 @@ from torch import Tensor
 from .convention import Lengths, Signal, as_batch, as_lengths, as_signal, moved, shapes_of, shared_tensor
 from .errors import InputError, warn
 from .kernels.interface import Spectra, frame_counts
-from .kernels.internals import at_trace_time
+from .kernels.internals import at_trace_time, is_concrete
 from .sources import agreed_source_axis
 
 _LEAST_TELLING_BINS = 33  # An axis of fewer entries may well hold sources or channels.
+_LEAST_TELLING_HOP = 8  # With a shorter hop, a short clip may well have fewer samples than its batch has frames.
 
 
 @dataclass(eq=False)
@@ -84,7 +85,11 @@ def source_axis_in(e: Tensor, r: Tensor, given: list[int | None]) -> int:
                 f"source_axis={axis} could count the axes of the spectrogram or those of a waveform. Count from the "
                 "front instead: source_axis=1 for (batch, sources, ...)."
             )
-    return agreed_source_axis(given, len(leading_shape(e)) + 1)
+    leading_axes = len(leading_shape(e))
+    if has_spectrogram(e, r) and leading_axes > 2 and all(axis is None for axis in given):
+        _warn_of_channels()
+        return -2
+    return agreed_source_axis(given, leading_axes + 1)
 
 
 def as_spectral_pair(estimate: Signal, reference: Signal, lengths: Lengths, spec: Spectra) -> SpectralPair:
@@ -106,6 +111,7 @@ def as_spectral_pair(estimate: Signal, reference: Signal, lengths: Lengths, spec
         raise InputError(
             f"{error} For a spectrogram too they count samples, at a hop_length of {spec.hop} for each frame."
         ) from None
+    _warn_of_lengths_in_frames(lengths, frame_counts(time, spec), spec)
     return SpectralPair(_as_rows(e, shape, dtype), _as_rows(r, shape, dtype), row_lengths, time, shape, dtype)
 
 
@@ -120,9 +126,10 @@ def check_real_signals(estimate: Signal, reference: Signal, spec: Spectra) -> No
             continue
         if shape[-3] == bins and shape[-1] == 2:
             raise InputError(
-                f"The {name} {shape} looks like (..., bins, frames, 2). Pass torch.view_as_complex({name}.float())."
+                f"The {name} {shape} looks like (..., bins, frames, 2). "
+                f"Pass torch.view_as_complex({name}.float().contiguous())."
             )
-        if shape[-2] == bins:
+        if bins in shape[-2:]:
             _warn_of_magnitudes(name)
 
 
@@ -156,6 +163,17 @@ def _checked_time(e: Tensor, r: Tensor, spec: Spectra) -> int:
     return time
 
 
+def _warn_of_lengths_in_frames(lengths: Lengths, frames: int, spec: Spectra) -> None:
+    """Lengths on a GPU are not looked at, since that would wait for it."""
+    if lengths is None or spec.hop < _LEAST_TELLING_HOP or torch.compiler.is_compiling():
+        return
+    if isinstance(lengths, Tensor) and not (lengths.is_cpu and is_concrete(lengths)):
+        return
+    longest = np.asarray(lengths).max(initial=0)
+    if 0 < longest <= frames:
+        warn(f"lengths are in samples, but the longest is {longest}, and there are {frames} frames. Are they frames?")
+
+
 def _as_rows(signal: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     if signal.is_complex():
         signal = signal.to(torch.complex128 if dtype == torch.float64 else torch.complex64).mT
@@ -169,6 +187,14 @@ def _as_rows(signal: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tens
 @at_trace_time
 def _warn_of_magnitudes(name: str) -> None:
     warn(
-        f"The {name} is real, and so is scored as a waveform, but its second-last axis has the size of the bins. "
+        f"The {name} is real, and so is scored as a waveform, but one of its last axes has the size of the bins. "
         "A spectrogram must be complex, such as torch.polar(magnitude, phase)."
+    )
+
+
+@at_trace_time
+def _warn_of_channels() -> None:
+    warn(
+        "The spectrogram has three or more leading axes, and the last of them is taken for the sources. Count "
+        "source_axis from the front: 1 for (batch, sources, channels, bins, frames)."
     )

@@ -129,7 +129,8 @@ def test_what_breaks_other_tools(form):
     silent = torch.zeros_like(r)
     assert_close(tk.mrstft(e, silent), tk.mrstft(e, silent, convergence_weight=0))
     assert tk.mrstft(e, r, lengths=[1024, 1025]).isnan().tolist() == [True, False]
-    assert tk.mel_distance(e, r, RATE, windows=[128], bands=[128]).isfinite().all()
+    with pytest.warns(tk.KudioWarning, match="mel bands are empty"):
+        assert tk.mel_distance(e, r, RATE, windows=[128], bands=[128]).isfinite().all()
     for function in (
         tk.mrstft,
         tk.stft_distance,

@@ -72,7 +72,7 @@ def test_the_stft_is_torchs(name, window, normalized, form):
     assert_close(pickle.loads(pickle.dumps(loss)).half()(*pair()), loss(*pair()), rtol=0, atol=0)
 
 
-@pytest.mark.filterwarnings("ignore:Empty filters")
+@pytest.mark.filterwarnings("ignore:Empty filters", "ignore:An FFT of")
 @pytest.mark.parametrize(("fmin", "fmax"), [(0, None), (80, 7600), (3000, None), (0, 600), (1000, 1100), (62.5, 4000)])
 @pytest.mark.parametrize("bands", [1, 30, 200])
 def test_the_mel_bands_are_librosas(fmin, fmax, bands, form):
@@ -82,6 +82,15 @@ def test_the_mel_bands_are_librosas(fmin, fmax, bands, form):
     options = {"windows": [256], "hop_length": [70], "win_length": 200, "window": "hamming", "bands": [bands]}
     function = functools.partial(tk.mel_distance, sample_rate=RATE, fmin=fmin, fmax=fmax, **options)
     assert_follows(function, lambda e, r: codec(filters @ stft(e).abs(), filters @ stft(r).abs()))
+
+
+def test_mostly_empty_mel_bands_get_a_warning():
+    with pytest.warns(tk.KudioWarning, match="at least 82 of its 128 mel bands are empty"):
+        losses.MelLoss(22050, windows=[512], bands=[128], fmin=20, fmax=1000)
+
+
+def test_lsds_default_hop_follows_its_window():
+    assert tk.lsd(*pair(), RATE, win_length=200) == tk.lsd(*pair(), RATE, n_fft=512, win_length=200, hop_length=100)
 
 
 def test_each_resolution_may_have_its_own_window():
@@ -115,6 +124,7 @@ def test_the_options_work_by_name_and_a_tensor_gives_its_length():
         (lambda: losses.MRSTFTLoss(window=["hann", "hann"]), "list of 3"),
         (lambda: losses.MelLoss(RATE, fmax=8001), "fmax must be"),
         (lambda: losses.MelLoss(RATE, fmin=500, fmax=500), "below fmax"),
+        (lambda: losses.MelLoss(RATE, fmax=7.6), "are in Hz"),
         (lambda: losses.CompressedMSELoss(floor=0), "floor must be"),
         (lambda: losses.GainFittedL1Loss(waveform_weight=2), "waveform_weight"),
     ],

@@ -43,6 +43,9 @@ def test_a_gpus_table_is_made_by_another_thread(monkeypatch):
     """The calling thread may be allocating from the private pool of torch.compile's CUDA graphs."""
     monkeypatch.setattr(numerics, "_built", lambda *_: threading.get_ident())
     monkeypatch.setattr(torch, "cuda", cuda := mock.Mock())
+    with pytest.raises(tk.InputError, match="while a CUDA graph is captured"):
+        numerics._kept.__wrapped__(None, torch.device("cuda"), torch.float32, ())
+    cuda.is_current_stream_capturing.return_value = False
     assert numerics._kept.__wrapped__(None, torch.device("cuda"), torch.float32, ()) != threading.get_ident()
     cuda.current_stream().wait_stream.assert_called_once_with(cuda.default_stream())
 

@@ -47,7 +47,7 @@ def spectra_in_pieces():
     for function in (
         functools.partial(tk.mrstft, resolutions=[(101, 30, 77)], linear_weight=1),
         functools.partial(tk.mel_distance, sample_rate=RATE, windows=[128], bands=[40]),
-        functools.partial(losses.ComplexL1Loss(resolutions=[(101, 30, 77)], window="hamming", reduction="none")),
+        losses.ComplexL1Loss(resolutions=[(101, 30, 77)], window="hamming", reduction="none"),
         functools.partial(tk.lsd, sample_rate=RATE, n_fft=99),
         functools.partial(tk.lsd, sample_rate=RATE, n_fft=64, clamp=True, floor=1e-3),
     ):
@@ -56,7 +56,7 @@ def spectra_in_pieces():
         os.environ["TORCH_KUDIO_KERNELS"] = "1"
         for spectra.BUDGET in (2000, 13000):
             assert_same(with_gradients(function, e, r, lengths), expected, 1e-12, 1e-10)
-            print("equal:", function.func)
+            print("equal:", spectra.BUDGET)
 
 
 def last_block():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..convention import Batch, as_sample_rate, lengths_or_full, positive_int
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..kernels.interface import LSD_KINDS, Distance, Spectra, least_samples
 from ..kernels.opaque import opaque
 from ..primitives.moments import totals
@@ -102,10 +102,11 @@ def lsd_stft(
 ) -> Spectra:
     """The STFT of `lsd`, whose default sizes depend on the sample rate."""
     rate = as_sample_rate(rate)
+    has_default_frames = n_fft is None and win_length is None and isinstance(window, str)
+    n_fft = rate * _LSD_FRAME_MS // 1000 if n_fft is None else positive_int(n_fft, "n_fft")
+    win_length = default_length(window, n_fft) if win_length is None else positive_int(win_length, "win_length")
     if hop is None:
-        hop = rate * _LSD_HOP_MS // 1000 if n_fft is None else positive_int(n_fft, "n_fft") // 2
-    if n_fft is None:
-        n_fft = rate * _LSD_FRAME_MS // 1000
+        hop = rate * _LSD_HOP_MS // 1000 if has_default_frames else win_length // 2
     return one_stft("clamped_lsd" if clamp else "lsd", n_fft, hop, win_length, window, normalized)
 
 
@@ -174,5 +175,19 @@ def _in_mel_bands(spectra: list[Spectra], mel: MelBands) -> list[Spectra]:
     in_bands = []
     for spec, count in zip(spectra, listed(mel.counts, "bands", count=len(spectra)), strict=True):
         bands = positive_int(count, "A number of bands", _MAX_BANDS)
-        in_bands.append(Spectra(*spec[:6], bands, rate, spec.taper, spec.normalized, fmin, fmax))
+        _check_bins_for(bands, spec.n_fft, rate, fmin, fmax)
+        stft = (spec.kind, spec.n_fft, spec.hop, spec.window, spec.floor, spec.knee)
+        in_bands.append(Spectra(*stft, bands, rate, spec.taper, spec.normalized, fmin, fmax))
     return in_bands
+
+
+def _check_bins_for(bands: int, n_fft: int, rate: int, fmin: float, fmax: float) -> None:
+    """A band without a bin is equal in both signals, and so lowers the distance. A few are usual, as in DAC's loss."""
+    if torch.compiler.is_compiling():
+        return
+    bins = math.ceil(fmax * n_fft / rate) - math.floor(fmin * n_fft / rate) - 1
+    about = f"An FFT of {n_fft} at {rate} Hz has {bins} bins between {fmin:g} and {fmax:g} Hz"
+    if bins == 0:
+        raise InputError(f"{about}, so all its mel bands are empty. fmin and fmax are in Hz.")
+    if bands > 2 * bins:  # A bin lies in at most two bands.
+        warn(f"{about}, so at least {bands - 2 * bins} of its {bands} mel bands are empty, and count as perfect.")

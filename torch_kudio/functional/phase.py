@@ -31,17 +31,17 @@ def compressed_error(pair: SpectralPair, distance: Distance) -> Scores:
     """`compressed_mse` where a signal is a spectrogram."""
     (spec,) = distance.spectra
     frames = _frames_of(pair, spec)
-    x, e_size = _spectra(pair.estimate, frames, spec)
-    y, r_size = _spectra(pair.reference, frames, spec)
+    x, e_energy = _spectra(pair.estimate, frames, spec)
+    y, r_energy = _spectra(pair.reference, frames, spec)
     value = _compressed(x, y, frames, distance)
-    return judge(value, frames.too_short, e_size + r_size).shaped(pair.shape, pair.dtype)
+    return judge(value, frames.too_short, e_energy + r_energy).shaped(pair.shape, pair.dtype)
 
 
 def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
     """The compressed error between the estimate's spectrogram and the STFT of its own inverse."""
     (spec,) = distance.spectra
     frames = _frames_of(pair, spec)
-    x, e_size = _spectra(pair.estimate, frames, spec)
+    x, e_energy = _spectra(pair.estimate, frames, spec)
     if not pair.estimate.is_complex() or x.numel() == 0:
         again = x
     else:
@@ -50,26 +50,26 @@ def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
             lengths = lengths - (spec.hop - 1)
         again = stft(istft(x, frames.counts, pair.time, spec), lengths, spec)
     value = _compressed(x, again, frames, distance)
-    return judge(value, frames.too_short, e_size).shaped(pair.shape, pair.dtype)
+    return judge(value, frames.too_short, e_energy).shaped(pair.shape, pair.dtype)
 
 
 def phase_error(pair: SpectralPair, spec: Spectra, weights: list[float]) -> Scores:
     """The weighted means of the wrapped phase error, and of its differences over frequency and over time."""
     frames = _frames_of(pair, spec)
-    x, e_size = _spectra(pair.estimate, frames, spec)
-    y, r_size = _spectra(pair.reference, frames, spec)
+    x, e_energy = _spectra(pair.estimate, frames, spec)
+    y, r_energy = _spectra(pair.reference, frames, spec)
     error = _phase(x) - _phase(y)
 
     phase_weight, group_delay_weight, frequency_weight = weights
-    value = torch.zeros_like(e_size)
+    value = torch.zeros_like(e_energy)
     if phase_weight:
         value = value + phase_weight * _mean_angle(error, frames.counts)
     if group_delay_weight:
         value = value + group_delay_weight * _mean_angle(error[:, :, 1:] - error[:, :, :-1], frames.counts)
     if frequency_weight:
         value = value + frequency_weight * _mean_angle(error[:, 1:] - error[:, :-1], frames.counts - 1)
-    has_no_phase = r_size == 0
-    return judge(value, frames.too_short | has_no_phase, e_size + r_size).shaped(pair.shape, pair.dtype)
+    has_no_phase = r_energy == 0
+    return judge(value, frames.too_short | has_no_phase, e_energy + r_energy).shaped(pair.shape, pair.dtype)
 
 
 def _frames_of(pair: SpectralPair, spec: Spectra) -> _Frames:
@@ -81,7 +81,7 @@ def _frames_of(pair: SpectralPair, spec: Spectra) -> _Frames:
 
 
 def _spectra(signal: Tensor, frames: _Frames, spec: Spectra) -> tuple[Tensor, Tensor]:
-    """A signal as `(items, frames, bins)`, and a size of each item: 0 if it is silent, and not finite if it is not."""
+    """A signal as `(items, frames, bins)`, and each item's energy, which tells silent and failed items."""
     if signal.is_complex():
         spectra = torch.where(within(frames.counts, signal.shape[1]).unsqueeze(-1), signal, 0)
         numbers = torch.view_as_real(spectra).flatten(1)

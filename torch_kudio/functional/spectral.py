@@ -91,7 +91,7 @@ def stft_distance(
         reference: The clean signal, as `(..., time)`.
         lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         windows: The FFT size of each spectrogram, which is by default also its window's length.
-        hop_length: The samples from one window to the next, or a list of those. The default is a quarter of a window.
+        hop_length: The samples from one window to the next, or a list of those. The default is `win_length // 4`.
         win_length: The samples in a window if it is shorter than its FFT, or a list of those.
         window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor, or a list with one for each spectrogram.
         normalized: Divide each spectrum by the root of its FFT size, as `torch.stft` does.
@@ -140,7 +140,7 @@ def mel_distance(
         sample_rate: In Hz.
         lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         windows: The FFT size of each spectrogram, which is by default also its window's length.
-        hop_length: The samples from one window to the next, or a list of those. The default is a quarter of a window.
+        hop_length: The samples from one window to the next, or a list of those. The default is `win_length // 4`.
         win_length: The samples in a window if it is shorter than its FFT, or a list of those.
         window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor, or a list with one for each spectrogram.
         normalized: Divide each spectrum by the root of its FFT size, as `torch.stft` does.
@@ -240,7 +240,7 @@ def lsd(
         sample_rate: In Hz. It sets the default frames.
         lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
         n_fft: The samples in a frame. The default is 32 ms.
-        hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
+        hop_length: The samples from one frame to the next. The default is half of a window.
         win_length: The samples in a window. The default is `n_fft`, or the length of a tensor in `window`.
         window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor.
         normalized: Divide the spectra by the root of `n_fft`, as `torch.stft` does.

@@ -48,7 +48,9 @@ def several_stfts(kind: Any, resolutions: Sequence[Sequence[int]], window: Windo
 
 def with_floor(spec: Spectra, floor: float, knee: float = 0.0) -> Spectra:
     """The same STFT with these two fields. torch.compile cannot trace `_replace` on every release."""
-    return Spectra(spec.kind, spec.n_fft, spec.hop, spec.window, floor, knee, *spec[6:])
+    return Spectra(
+        spec.kind, spec.n_fft, spec.hop, spec.window, floor, knee, taper=spec.taper, normalized=spec.normalized
+    )
 
 
 def default_length(window: Window, n_fft: int) -> int:
@@ -116,9 +118,10 @@ def _values_of(window: Any) -> list[float]:
         raise InputError("The window requires a gradient, but it is read once and cannot be trained. Detach it.")
     values = window.tolist() if isinstance(window, (Tensor, np.ndarray)) else window
     if not isinstance(values, (list, tuple)) or not all(_is_number(value) for value in values):
+        given = f"{type(window).__name__} of shape {tuple(window.shape)}" if hasattr(window, "shape") else repr(window)
         raise InputError(
             f"window must be one of {', '.join(WINDOW_NAMES)}, or a real tensor with one axis, such as "
-            f"torch.blackman_window(512). This one is a {type(window).__name__}."
+            f"torch.blackman_window(512), not {given}."
         )
     if not any(values) or not all(math.isfinite(value) for value in values):
         raise InputError("The window's values must be finite, and not all zero.")

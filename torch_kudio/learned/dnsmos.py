@@ -39,7 +39,7 @@ _STRIP_FRAMES = RATE // HOP
 _STRIPS_PER_WINDOW = _WINDOW_FRAMES // _STRIP_FRAMES
 _REACH = 4  # P.835's first four convolutions look so many frames either way.
 _P808_FFT = 321
-_P808_BANDS = Spectra("magnitudes", _P808_FFT, HOP, _P808_FFT, floor=0.0, bands=120, sample_rate=RATE)
+_P808_SPECTRA = Spectra("magnitudes", _P808_FFT, HOP, _P808_FFT, floor=0.0, bands=120, sample_rate=RATE)
 
 # These polynomials map P.835's raw outputs to ratings, in the order of those outputs. The highest power comes first.
 _REGULAR_POLYNOMIALS = {
@@ -266,7 +266,7 @@ def _p808(signal: Tensor, windows: list[_Place], weights: list[Tensor]) -> Tenso
 
     def network(signal: Tensor, group: list[_Place]) -> Tensor:
         samples = pad(_samples(signal, group, WINDOW - HOP), (HOP, HOP))
-        levels = in_bands(_power(samples, transform), _P808_BANDS).clamp(min=1e-10).log10()
+        levels = in_bands(_power(samples, transform), _P808_SPECTRA).clamp(min=1e-10).log10()
         # The network takes the 80 dB below the window's peak, scaled to run from -1 to 1.
         levels = (levels - levels.amax((1, 2), keepdim=True)).clamp(min=-8) / 4 + 1
         features = _convolutions(_image(levels), convolution_weights, pool_after=[0, 1, 3])

@@ -15,7 +15,7 @@ from ..primitives.stft import window_values
 from ..scores import Reduction, Scores
 from ..spectrograms import as_spectral_pair, is_spectrogram
 from .base import Loss
-from .spectral import SpectralLoss, warn_of_short_waveform
+from .spectral import SpectralLoss, describe, warn_of_short_waveform
 
 _LEAST_OVERLAP = 1e-11  # Of the squared windows that cover a sample. `torch.istft` asks for as much.
 
@@ -81,7 +81,7 @@ class PhaseLoss(Loss):
         return phase_error(pair, self._stft, self._weights)
 
     def extra_repr(self) -> str:
-        return f"n_fft={self._stft.n_fft}, {super().extra_repr()}"
+        return f"{describe([self._stft])}, {super().extra_repr()}"
 
 
 class ConsistencyLoss(SpectralLoss):
@@ -149,9 +149,10 @@ class ConsistencyLoss(SpectralLoss):
     def scores(self, estimate: Signal, reference: Signal | None = None, lengths: Lengths = None) -> Scores:
         if reference is None:
             reference = estimate
-        elif isinstance(reference, (list, tuple, int)) or reference.dtype == torch.int64:
+        elif is_spectrogram(estimate) and getattr(reference, "ndim", 0) < estimate.ndim - 1:
             raise InputError(
-                "The second argument is the reference, which ConsistencyLoss can do without. Pass lengths=."
+                "The second argument is the reference, which needs the same number of leading axes as the estimate. "
+                "Are these the lengths? Pass lengths=."
             )
         (spec,) = self._distance.spectra
         pair = as_spectral_pair(estimate, reference, lengths, spec)

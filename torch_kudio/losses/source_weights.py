@@ -9,7 +9,7 @@ from ..convention import Lengths, Signal, as_lengths
 from ..errors import InputError
 from ..functional.search import Criterion
 from ..functional.stft_options import listed, number_within
-from ..primitives.numerics import constant, table_of
+from ..primitives.numerics import constant, divide, table_of
 from ..scores import Reduction, Scores
 from ..spectrograms import as_tensors, broadcast_shapes, leading_shape, source_axis_in
 from .terms import Term, Use
@@ -19,8 +19,9 @@ from .wrappers import Wrapper
 class SourceWeightedLoss(Wrapper):
     """A loss with a weight for each source, as Demucs has one for each stem.
 
-    The weights are scaled to a mean of 1, so the result is the weighted mean of the sources' losses. They belong to the
-    references. Inside `PITLoss` or `MixITLoss`, they count in the search for the match too.
+    The result is the weighted mean over the items that are not skipped. For the reductions "sum" and "none", the
+    weights are scaled to a mean of 1. They belong to the references. Inside `PITLoss` or `MixITLoss`, they count in the
+    search for the match too.
 
     Call it as `loss(estimate, reference, lengths=None)` on `(..., sources, time)` signals. It returns a scalar, or
     `(..., sources)` if the reduction is "none". That shape is `(..., sources, channels)` with `source_axis=-3`.
@@ -30,6 +31,7 @@ class SourceWeightedLoss(Wrapper):
             of one clip at a time.
         weights: A number for each source that is not negative.
         source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
+            With a spectrogram, count it from the front.
         reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
 
     Example:
@@ -97,11 +99,17 @@ class SourceWeightedLoss(Wrapper):
             raise InputError(f"{name} gives one value for all the sources of a clip, so they cannot be weighted.")
         value, skipped = term.with_all_axes()
         count = len(self.weights)
-        factors = tuple([weight * count / sum(self.weights) for weight in self.weights])
-        if use.reference_index is not None and use.reference_index < count:
-            return Term(Scores(value * factors[use.reference_index], skipped))
-        if use.reference_index is not None or value.shape[axis + 1] != count:
-            sources = "more" if use.reference_index is not None else value.shape[axis + 1]
+        shares = tuple([weight * count / sum(self.weights) for weight in self.weights])  # Their mean is 1.
+        if use.reference_index is not None:
+            if use.reference_index >= count:
+                raise InputError(f"There are {count} weights, but more sources. Check the weights and source_axis.")
+            return Term(Scores(value * shares[use.reference_index], skipped))
+
+        sources = value.shape[axis + 1]
+        if sources != count:
             raise InputError(f"There are {count} weights, but {sources} sources. Check the weights and source_axis.")
-        table = constant(table_of, value, value.dtype, factors)
-        return Term(Scores(value * table.reshape(count, *[1] * (-2 - axis)), skipped))
+        factors = constant(table_of, value, value.dtype, shares).reshape(count, *[1] * (-2 - axis))
+        if use.reduction == "mean":  # The mean leaves out the skipped items, so it must leave out their weights too.
+            scored = ~skipped
+            factors = factors * divide(scored.sum().to(value.dtype), (factors * scored).sum())
+        return Term(Scores(value * factors, skipped))

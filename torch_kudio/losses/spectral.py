@@ -8,6 +8,7 @@ from ..functional.fitted_l1 import fitted_l1, magnitude_error
 from ..functional.spectral import RESOLUTIONS, compressed_scores
 from ..functional.stft_options import Sizes, Window, Windows, number_within, one_stft
 from ..kernels.interface import Distance, Spectra, least_samples
+from ..primitives.stft import WINDOW_NAMES
 from ..scores import Reduction, Scores
 from ..spectrograms import is_spectrogram
 from .base import Loss
@@ -29,7 +30,7 @@ class SpectralLoss(Loss):
         return scores
 
     def extra_repr(self) -> str:
-        return f"n_fft={[spec.n_fft for spec in self._distance.spectra]}, {super().extra_repr()}"
+        return f"{describe(self._distance.spectra)}, {super().extra_repr()}"
 
 
 class MRSTFTLoss(SpectralLoss):
@@ -81,7 +82,7 @@ class STFTDistanceLoss(SpectralLoss):
 
     Args:
         windows: The FFT size of each spectrogram, which is by default also its window's length.
-        hop_length: The samples from one window to the next, or a list of those. The default is a quarter of a window.
+        hop_length: The samples from one window to the next, or a list of those. The default is `win_length // 4`.
         win_length: The samples in a window if it is shorter than its FFT, or a list of those.
         window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor, or a list with one for each spectrogram.
         normalized: Divide each spectrum by the root of its FFT size, as `torch.stft` does.
@@ -122,7 +123,7 @@ class MelLoss(SpectralLoss):
     Args:
         sample_rate: In Hz.
         windows: The FFT size of each spectrogram, which is by default also its window's length.
-        hop_length: The samples from one window to the next, or a list of those. The default is a quarter of a window.
+        hop_length: The samples from one window to the next, or a list of those. The default is `win_length // 4`.
         win_length: The samples in a window if it is shorter than its FFT, or a list of those.
         window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor, or a list with one for each spectrogram.
         normalized: Divide each spectrum by the root of its FFT size, as `torch.stft` does.
@@ -219,7 +220,7 @@ class LSDLoss(SpectralLoss):
     Args:
         sample_rate: In Hz. It sets the default frames.
         n_fft: The samples in a frame. The default is 32 ms.
-        hop_length: The samples from one frame to the next. The default is 16 ms, or half of `n_fft` if that is given.
+        hop_length: The samples from one frame to the next. The default is half of a window.
         win_length: The samples in a window. The default is `n_fft`, or the length of a tensor in `window`.
         window: "hann", "hamming", "sqrt_hann", "rectangular" or a tensor.
         normalized: Divide the spectra by the root of `n_fft`, as `torch.stft` does.
@@ -337,6 +338,19 @@ class GainFittedL1Loss(SpectralLoss):
         batch = as_batch(estimate, reference, lengths)
         self._warn_if_too_short(estimate, least_samples(self._distance))
         return fitted_l1(batch, self._distance, self._waveform_weight, self._normalize_variance)
+
+
+def describe(spectra: Sequence[Spectra]) -> str:
+    """The STFTs of a loss, for its `repr`."""
+    windows = [spec.taper if spec.taper in WINDOW_NAMES else "a tensor" for spec in spectra]
+    first = spectra[0]
+    words = [f"resolutions={[(spec.n_fft, spec.hop, spec.window) for spec in spectra]}"]
+    words.append(f"window={windows[0] if len(set(windows)) == 1 else windows!r}")
+    if first.normalized:
+        words.append("normalized=True")
+    if first.bands:
+        words.append(f"bands={[spec.bands for spec in spectra]}, fmin={first.fmin}, fmax={first.fmax}")
+    return ", ".join(words)
 
 
 def warn_of_short_waveform(loss: Loss, estimate: Signal, reference: Signal, spec: Spectra) -> None:

@@ -34,7 +34,7 @@ class Separation:
 
     @property
     def estimates(self) -> int:
-        return len(self.e.unbind(self.front))  # Under torch.compile this is no symbol.
+        return len(self.e.unbind(self.front))  # Unlike a size, this is a plain integer under torch.compile.
 
     @property
     def references(self) -> int:

@@ -165,7 +165,8 @@ class PITLoss(Wrapper):
 
     Args:
         loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`, as for `SumLoss`.
-        source_axis: The axis of the sources: -2, the default, or -3 for `(..., sources, channels, time)`.
+        source_axis: The axis of the sources: -2, or -3 for `(..., sources, channels, time)`. With a spectrogram, count
+            it from the front. The default is the axis that a loss inside or round this one names, and otherwise -2.
         reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
 
     Example:
@@ -231,7 +232,8 @@ class MixITLoss(Wrapper):
 
     Args:
         loss: A `Loss`, another package's loss, or a function `loss(estimate, reference)`, as for `SumLoss`.
-        source_axis: The axis of M and N: -2, the default, or -3 if they have channels, which then get one assignment.
+        source_axis: The axis of M and N: -2, or -3 if they have channels, which then get one assignment. Its default,
+            and its meaning for a spectrogram, are as for `PITLoss`.
         reduction: "mean", "sum" or "none". The default is that of the wrapped `Loss`, and otherwise "mean".
 
     Example:

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from ..convention import moved
+from ..errors import InputError
 from ..kernels.interface import DECIBEL, GUARD
 from ..kernels.internals import is_concrete
 
 WITHOUT_FLOAT64 = ("mps",)
 
-_in_cuda_graphs: set[Tensor] = (
-    set()
-)  # A graph reads these tables at every replay, even once the cache has dropped them.
+# A CUDA graph reads these tables at every replay, even once the cache has dropped them.
+_in_cuda_graphs: set[Tensor] = set()
 
 
 def widest(tensor: Tensor) -> torch.dtype:
@@ -77,6 +77,8 @@ def _kept(build: Callable[..., Tensor], device: torch.device, dtype: torch.dtype
     if device.type != "cuda":
         with torch.inference_mode(False):  # A table first built in validation must serve in training too.
             return _built(build, device, dtype, arguments)
+    if torch.cuda.is_current_stream_capturing():
+        raise InputError("A table cannot be built while a CUDA graph is captured. Run the same step just before.")
     # While torch.compile's CUDA graphs warm up, this thread or its stream allocates from the graphs' private pool,
     # where nothing may outlive the call. A new thread has the default stream, the common pool and no inference mode.
     with ThreadPoolExecutor(1) as other_thread:

@@ -59,7 +59,8 @@ def sums_of_spectra(x: Tensor, y: Tensor, counts: Tensor, spec: Spectra, needed:
     else:
         terms = [_lsd_of_frames(x, y, spec).unsqueeze(-1)]
     of_frames = torch.stack([term.sum(-1) for term in terms], 1)
-    return masked(of_frames, counts.unsqueeze(1)).sum(-1, dtype=widest(of_frames))
+    is_padding = torch.arange(of_frames.shape[-1], device=counts.device) >= counts[:, None, None]
+    return of_frames.masked_fill(is_padding, 0).sum(-1, dtype=widest(of_frames))
 
 
 def weighted_means(sums: list[Tensor], counts: list[Tensor], audible: Tensor | None, distance: Distance) -> Tensor:

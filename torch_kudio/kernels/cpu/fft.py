@@ -131,9 +131,8 @@ def _one_pass(z: Any, total: int, size: int, turns: Any, points: int) -> int:
             _put(z, p, x0, null(turns), 0)
             _put(z, p + 2 * lanes(z), x1, null(turns), 0)
         return 1
-    if (
-        size in (4, 16, 256, 512) or size >= 2048
-    ):  # For these sizes, radix 8 is impossible or was measured to be slower.
+    # For these sizes, radix 8 is impossible or was measured to be slower.
+    if size in (4, 16, 256, 512) or size >= 2048:
         _radix4(z, total, size, turns, points)
         return size // 4
     _radix8(z, total, size, turns, points)

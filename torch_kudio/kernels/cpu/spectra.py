@@ -15,7 +15,8 @@ from torch import Tensor
 
 from ..interface import SPECTRAL_KINDS, Distance, Spectra, Tables
 from . import spectral_terms as terms
-from .fft import clear, tables
+from .fft import clear
+from .fft import tables as fft_tables
 from .launch import Kernel, empty, helper, threads_for
 from .memory import at, is_null, null
 from .simd import VECTOR_BYTES, lanes, load
@@ -133,6 +134,7 @@ def _finish_row(sums: Any, tasks: int, count: int, weights: Any, audible: bool, 
 
 @Kernel
 def _spectra(work: Any) -> None:
+    # The arguments come in three groups. `_run_task` names those of the first two.
     arrays, options = work[0][2][:8], work[0][2][8:21]
     items, size, averaged, weights, audible, values, scratch, stage, kept, sums, out = work[0][2][21:]
     lengths, slopes = arrays[2], arrays[7]
@@ -177,7 +179,7 @@ def _one_resolution(
     audible: Tensor,
     distance: Distance,
     spec: Spectra,
-    own_tables: Tables,
+    tables: Tables,
     side: int,
     gradient: Tensor | None,
 ) -> Tensor:
@@ -195,30 +197,31 @@ def _one_resolution(
     scratch = empty(threads, BUFFERS * room, dtype=dtype)
     sums = empty(items, tasks, 4, dtype=torch.float64).zero_()
     values, slopes = empty(items, dtype=torch.float64), empty(items, 4, dtype=torch.float64)
-    arrays = (own, other, lengths, own_tables.window, own_tables.filters, *tables(points, dtype), slopes)
+    arrays = (own, other, lengths, tables.window, tables.filters, *fft_tables(points, dtype), slopes)
     layout = (time, tasks, step, room, SPECTRAL_KINDS.index(spec.kind), points, spec.hop, spec.window, spec.bands)
     options = (*layout, distance.weights[2] != 0, side, float(spec.floor), float(spec.knee))
-    for_finish = (items, spec.bands or points + 1, distance.averaged, own_tables.weights, audible, values)
+    for_finish = (items, spec.bands or points + 1, distance.averaged, tables.weights, audible, values)
 
-    def launch(stage: int, kept: Any = dtype, sums: Any = torch.float64, out: Any = dtype) -> None:
-        """The defaults stand for null pointers."""
-        _spectra(1 if stage == FINISH else threads, *arrays, *options, *for_finish, scratch, stage, kept, sums, out)
+    def launch(stage: int, *, with_sums: bool, out: Tensor | None = None, kept: Tensor | None = None) -> None:
+        # A kernel takes a dtype for a null pointer to that dtype.
+        outputs = (dtype if kept is None else kept, sums if with_sums else sums.dtype, dtype if out is None else out)
+        _spectra(1 if stage == FINISH else threads, *arrays, *options, *for_finish, scratch, stage, *outputs)
 
     if gradient is None:
-        launch(ALL_TASKS, sums=sums)
-        launch(FINISH, sums=sums)
+        launch(ALL_TASKS, with_sums=True)
+        launch(FINISH, with_sums=True)
     elif not distance.convergence:
-        launch(FINISH, sums=sums)  # This is for the slopes, which do not depend on the sums here.
-        launch(EVEN_TASKS, sums=sums, out=gradient)
-        launch(ODD_TASKS, sums=sums, out=gradient)
-        launch(FINISH, sums=sums)
+        launch(FINISH, with_sums=True)  # This is for the slopes, which do not depend on the sums here.
+        launch(EVEN_TASKS, with_sums=True, out=gradient)
+        launch(ODD_TASKS, with_sums=True, out=gradient)
+        launch(FINISH, with_sums=True)
     elif items >= threads and kept_size * dtype.itemsize <= KEPT_BYTES:
-        launch(WHOLE_ROWS, kept=empty(threads, kept_size, dtype=dtype), sums=sums, out=gradient)
+        launch(WHOLE_ROWS, kept=empty(threads, kept_size, dtype=dtype), with_sums=True, out=gradient)
     else:
-        launch(ALL_TASKS, sums=sums)
-        launch(FINISH, sums=sums)
-        launch(EVEN_TASKS, out=gradient)
-        launch(ODD_TASKS, out=gradient)
+        launch(ALL_TASKS, with_sums=True)
+        launch(FINISH, with_sums=True)
+        launch(EVEN_TASKS, with_sums=False, out=gradient)
+        launch(ODD_TASKS, with_sums=False, out=gradient)
     return values
 
 
@@ -234,9 +237,9 @@ def distances(
     signals = (e.contiguous(), r.contiguous())
     gradients = {side: empty(*e.shape, dtype=e.dtype).zero_() for side in sides}
     total = empty(len(e), dtype=torch.float64).zero_()
-    for spec, own_tables in zip(distance.spectra, all_tables, strict=True):
+    for spec, tables in zip(distance.spectra, all_tables, strict=True):
         for side in sides or [0]:  # Each side's pass finds the same values.
-            values = _one_resolution(signals, lengths, audible, distance, spec, own_tables, side, gradients.get(side))
+            values = _one_resolution(signals, lengths, audible, distance, spec, tables, side, gradients.get(side))
         total += values
     return total, tuple(gradients.values())
 

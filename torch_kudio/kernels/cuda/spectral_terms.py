@@ -10,7 +10,10 @@ import triton.language as tl
 from .launch import Pointer, Values, program
 
 MAGNITUDES, COMPRESSED, MODULI, LSD = (tl.constexpr(index) for index in range(4))
-KINDS = {"magnitudes": 0, "compressed": 1, "moduli": 2, "lsd": 3, "clamped_lsd": 3}
+KINDS = {"magnitudes": 0, "compressed": 1, "moduli": 2, "lsd": 3, "clamped_lsd": 3}  # The two LSDs share their code.
+# The bits of `needed`, for the magnitudes and for the compressed spectra.
+SQUARES, ENERGY, LOGARITHMS, ERRORS = (tl.constexpr(1 << term) for term in range(4))
+OF_LEVELS, OF_BINS = SQUARES, ENERGY
 
 
 @triton.jit
@@ -70,25 +73,25 @@ def frame_sums(
                 y = magnitude(r_re, r_im, least)
 
         if kind == MAGNITUDES:
-            if needed & 1:
+            if needed & SQUARES:
                 a += (x - y) * (x - y)
-            if needed & 2:
+            if needed & ENERGY:
                 b += tl.where(live, y * y, 0.0)
-            if needed & 4:
+            if needed & LOGARITHMS:
                 lowest = tl.full([], knee, x.dtype)
                 high_x, high_y = tl.maximum(x, lowest), tl.maximum(y, lowest)
                 c += tl.where(high_x == high_y, 0.0, tl.abs(tl.log(high_x / high_y)))
-            if needed & 8:
+            if needed & ERRORS:
                 d += tl.abs(x - y)
         elif kind == MODULI:
             a += x
         elif kind == COMPRESSED:
             e_scale, e_level = _compression(e_re, e_im, floor, knee)
             r_scale, r_level = _compression(r_re, r_im, floor, knee)
-            if needed & 1:
+            if needed & OF_LEVELS:
                 gap = _apart(e_level, e_scale, r_level, r_scale)
                 a += gap * gap
-            if needed & 2:
+            if needed & OF_BINS:
                 re_gap, im_gap = _apart(e_re, e_scale, r_re, r_scale), _apart(e_im, e_scale, r_im, r_scale)
                 b += re_gap * re_gap + im_gap * im_gap
         else:
@@ -114,15 +117,15 @@ def magnitudes_slope(
 ) -> Values:
     """The gradient by one signal's magnitudes."""
     slope = tl.zeros_like(own)
-    if needed & 1:
+    if needed & SQUARES:
         slope += 2 * g0 * (own - other)
     if of_reference:
         slope += 2 * g1 * own
-    if needed & 4:
+    if needed & LOGARITHMS:
         lowest = tl.full([], knee, own.dtype)
         of_logarithm = _signed(g2, own - tl.maximum(other, lowest)) / tl.where(own > lowest, own, 1.0)
         slope += tl.where(own > lowest, of_logarithm, 0.0)
-    if needed & 8:
+    if needed & ERRORS:
         slope += _signed(g3, own - other)
     return slope
 
