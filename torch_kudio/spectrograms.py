@@ -23,7 +23,7 @@ _LEAST_TELLING_HOP = 8  # With a shorter hop, a short clip may well have fewer s
 
 @dataclass(eq=False)
 class SpectralPair:
-    """Two signals as rows of one precision. Each is real `(items, time)`, or complex `(items, frames, bins)`."""
+    """Two signals as rows of one precision. Each is `(items, time)`, or `(items, frames, bins, 2)` for a spectrogram."""
 
     estimate: Tensor
     reference: Tensor
@@ -176,8 +176,9 @@ def _warn_of_lengths_in_frames(lengths: Lengths, frames: int, spec: Spectra) -> 
 
 def _as_rows(signal: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     if signal.is_complex():
-        signal = signal.to(torch.complex128 if dtype == torch.float64 else torch.complex64).mT
-        own_axes = signal.shape[-2:]
+        parts = torch.view_as_real(signal.resolve_conj()).to(dtype)
+        signal = parts.transpose(-2, -3).contiguous()
+        own_axes = signal.shape[-3:]
     else:
         signal = signal.to(dtype)
         own_axes = signal.shape[-1:]

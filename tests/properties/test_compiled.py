@@ -78,7 +78,9 @@ def test_dnsmos_keeps_only_one_groups_activations(monkeypatch):
         pytest.importorskip(package)
     from benchmarks import counts
 
-    monkeypatch.setattr(torch, "autocast", mock.MagicMock())  # It does not know meta tensors.
+    # These two do not take meta tensors on every release.
+    monkeypatch.setattr(torch, "autocast", mock.MagicMock())
+    monkeypatch.setattr(torch, "_convolution", lambda *arguments: torch.conv2d(*arguments[:5]))
     for output in ("ovrl", "p808"):
         loss = tk.losses.DNSMOSLoss(16000, output=output)
         assert 1e8 < counts.cost_of(lambda e, r, loss=loss: loss(e[:, :32_100]), with_triton=False).memory < 2e9

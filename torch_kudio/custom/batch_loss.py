@@ -1,7 +1,9 @@
 """A user's loss that works on a whole batch with all its axes, such as one that weighs the stems or adds them up."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -13,6 +15,9 @@ from ..scores import Scores, judge
 from .loss import CustomLoss
 from .metric import SignalLengths, is_out_of_memory
 from .trial import Habits, habits_of
+
+# The compiler of torch 2.6 can hand `_habits` a text, but not an object.
+_by_key: WeakValueDictionary[str, "BatchLoss"] = WeakValueDictionary()
 
 
 class BatchLoss:
@@ -31,11 +36,13 @@ class BatchLoss:
         self._gives_one_number: dict[tuple[int, ...], bool] = {}
         self._habits: dict[tuple[int, ...], Habits] = {}
         self._has_had_a_whole_batch = False
+        self._key = uuid.uuid4().hex
+        _by_key[self._key] = self
 
     def habits(self, estimate: Signal) -> Habits:
         """What the function does with clips of this shape. It is tried once on noise."""
         estimate = as_signal(estimate, "estimate")
-        return Habits(*_habits(self, estimate if estimate.ndim > 1 else estimate.unsqueeze(0)))
+        return Habits(*_habits(self._key, estimate if estimate.ndim > 1 else estimate.unsqueeze(0)))
 
     def needs_whole_clips(self, estimate: Signal) -> bool:
         """Whether the function gives something else for a clip of this shape than for its waveforms one by one."""
@@ -144,8 +151,9 @@ class BatchLoss:
 
 
 @at_trace_time
-def _habits(loss: BatchLoss, like: Tensor) -> tuple[bool, ...]:
+def _habits(key: str, like: Tensor) -> tuple[bool, ...]:
     """Under torch.compile this runs once, on real tensors, while the graph is traced."""
+    loss = _by_key[key]
     holds_no_values = like.is_meta or type(like) not in (Tensor, torch.nn.Parameter) or torch.jit.is_tracing()
     sizes = tuple(int(size) for size in like.shape[1:-1])
     if sizes not in loss._habits:

@@ -199,7 +199,8 @@ class CustomMetric:
                 raise self._wrong_value(description, key, "Each value must be a number.") from None
         if not isinstance(value, Tensor):
             raise self._wrong_value(type(value).__name__, key, "Return a tensor, an array or a list of numbers.")
-        if value.is_complex() or value.shape not in (estimate.shape[:1], estimate.shape[:-1]):
+        fits = value.ndim in (1, estimate.ndim - 1) and value.shape == estimate.shape[: value.ndim]
+        if value.is_complex() or not fits:
             description = f"{value.dtype} of shape {tuple(value.shape)}"
             raise self._wrong_value(description, key, "Make it reduce over time and nothing else.")
         return moved(value.to(estimate.dtype), estimate.device)

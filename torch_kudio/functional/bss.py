@@ -164,7 +164,7 @@ def _ratios(given: Batch, taps: int) -> dict[str, Scores]:
 
 def _skipping(scores: Scores, items: Tensor) -> Scores:
     """The scores with some more items skipped. One that has failed stays so."""
-    skipped = scores.skipped | (items & ~scores.failed)
+    skipped = scores.skipped | (items & ~scores.value.isnan())
     return Scores(scores.value.masked_fill(skipped, math.nan), skipped)
 
 

@@ -19,7 +19,7 @@ from ..spectrograms import SpectralPair
 _LEAST_POWER = 1e-20
 
 
-class _Frames(NamedTuple):
+class _Items(NamedTuple):
     """What is known of each item of a pair."""
 
     lengths: Tensor  # In samples.
@@ -30,78 +30,83 @@ class _Frames(NamedTuple):
 def compressed_error(pair: SpectralPair, distance: Distance) -> Scores:
     """`compressed_mse` where a signal is a spectrogram."""
     (spec,) = distance.spectra
-    frames = _frames_of(pair, spec)
-    x, e_energy = _spectra(pair.estimate, frames, spec)
-    y, r_energy = _spectra(pair.reference, frames, spec)
-    value = _compressed(x, y, frames, distance)
-    return judge(value, frames.too_short, e_energy + r_energy).shaped(pair.shape, pair.dtype)
+    items = _items_of(pair, spec)
+    x, e_energy = _spectra(pair.estimate, items, spec)
+    y, r_energy = _spectra(pair.reference, items, spec)
+    value = _compressed(x, y, items, distance)
+    return judge(value, items.too_short, e_energy + r_energy).shaped(pair.shape, pair.dtype)
 
 
 def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
     """The compressed error between the estimate's spectrogram and the STFT of its own inverse."""
     (spec,) = distance.spectra
-    frames = _frames_of(pair, spec)
-    x, e_energy = _spectra(pair.estimate, frames, spec)
-    if not pair.estimate.is_complex() or x.numel() == 0:
+    items = _items_of(pair, spec)
+    x, e_energy = _spectra(pair.estimate, items, spec)
+    if _is_waveform(pair.estimate) or x.numel() == 0:
         again = x
     else:
-        lengths = frames.lengths
-        if pair.lengths is None and pair.reference.is_complex():  # The length is unknown, so it is `torch.istft`'s.
+        lengths = items.lengths
+        if pair.lengths is None and not _is_waveform(
+            pair.reference
+        ):  # The length is unknown, so it is `torch.istft`'s.
             lengths = lengths - (spec.hop - 1)
-        again = stft(istft(x, frames.counts, pair.time, spec), lengths, spec)
-    value = _compressed(x, again, frames, distance)
-    return judge(value, frames.too_short, e_energy).shaped(pair.shape, pair.dtype)
+        again = stft(istft(x, items.counts, pair.time, spec), lengths, spec)
+    value = _compressed(x, again, items, distance)
+    return judge(value, items.too_short, e_energy).shaped(pair.shape, pair.dtype)
 
 
 def phase_error(pair: SpectralPair, spec: Spectra, weights: list[float]) -> Scores:
     """The weighted means of the wrapped phase error, and of its differences over frequency and over time."""
-    frames = _frames_of(pair, spec)
-    x, e_energy = _spectra(pair.estimate, frames, spec)
-    y, r_energy = _spectra(pair.reference, frames, spec)
+    items = _items_of(pair, spec)
+    x, e_energy = _spectra(pair.estimate, items, spec)
+    y, r_energy = _spectra(pair.reference, items, spec)
     error = _phase(x) - _phase(y)
 
     phase_weight, group_delay_weight, frequency_weight = weights
     value = torch.zeros_like(e_energy)
     if phase_weight:
-        value = value + phase_weight * _mean_angle(error, frames.counts)
+        value = value + phase_weight * _mean_angle(error, items.counts)
     if group_delay_weight:
-        value = value + group_delay_weight * _mean_angle(error[:, :, 1:] - error[:, :, :-1], frames.counts)
+        value = value + group_delay_weight * _mean_angle(error[:, :, 1:] - error[:, :, :-1], items.counts)
     if frequency_weight:
-        value = value + frequency_weight * _mean_angle(error[:, 1:] - error[:, :-1], frames.counts - 1)
+        value = value + frequency_weight * _mean_angle(error[:, 1:] - error[:, :-1], items.counts - 1)
     has_no_phase = r_energy == 0
-    return judge(value, frames.too_short | has_no_phase, e_energy + r_energy).shaped(pair.shape, pair.dtype)
+    return judge(value, items.too_short | has_no_phase, e_energy + r_energy).shaped(pair.shape, pair.dtype)
 
 
-def _frames_of(pair: SpectralPair, spec: Spectra) -> _Frames:
+def _items_of(pair: SpectralPair, spec: Spectra) -> _Items:
     if pair.lengths is None:
         lengths = torch.full(pair.estimate.shape[:1], pair.time, dtype=torch.int64, device=pair.estimate.device)
     else:
         lengths = pair.lengths.clamp(0, pair.time)
-    return _Frames(lengths, own_frames(lengths, spec), too_short=lengths <= spec.n_fft // 2)
+    return _Items(lengths, own_frames(lengths, spec), too_short=lengths <= spec.n_fft // 2)
 
 
-def _spectra(signal: Tensor, frames: _Frames, spec: Spectra) -> tuple[Tensor, Tensor]:
-    """A signal as `(items, frames, bins)`, and each item's energy, which tells silent and failed items."""
-    if signal.is_complex():
-        spectra = torch.where(within(frames.counts, signal.shape[1]).unsqueeze(-1), signal, 0)
-        numbers = torch.view_as_real(spectra).flatten(1)
-    else:
-        numbers = masked(signal, frames.lengths)
+def _is_waveform(rows: Tensor) -> bool:
+    return rows.ndim == 2
+
+
+def _spectra(signal: Tensor, items: _Items, spec: Spectra) -> tuple[Tensor, Tensor]:
+    """A signal as `(items, frames, bins, 2)`, and each item's energy, which tells silent and failed items."""
+    if _is_waveform(signal):
+        numbers = masked(signal, items.lengths)
         if signal.numel():
-            spectra = stft(signal, frames.lengths, spec)
+            spectra = stft(signal, items.lengths, spec)
         else:  # An FFT refuses an empty tensor.
-            zeros = signal.new_zeros(len(signal), max(frame_counts(signal.shape[1], spec), 0), spec.n_fft // 2 + 1)
-            spectra = torch.complex(zeros, zeros)
+            spectra = signal.new_zeros(len(signal), frame_counts(signal.shape[1], spec), spec.n_fft // 2 + 1, 2)
+    else:
+        spectra = torch.where(within(items.counts, signal.shape[1])[:, :, None, None], signal, 0)
+        numbers = spectra.flatten(1)
     return spectra, numbers.square().sum(-1).to(widest(numbers))
 
 
-def _compressed(x: Tensor, y: Tensor, frames: _Frames, distance: Distance) -> Tensor:
-    sums = sums_of_spectra(x, y, frames.counts, distance.spectra[0], needed_sums(distance))
-    return weighted_means([sums], [frames.counts], None, distance)
+def _compressed(x: Tensor, y: Tensor, items: _Items, distance: Distance) -> Tensor:
+    sums = sums_of_spectra(x, y, items.counts, distance.spectra[0], needed_sums(distance))
+    return weighted_means([sums], [items.counts], None, distance)
 
 
 def _phase(spectra: Tensor) -> Tensor:
-    re, im = torch.view_as_real(spectra).unbind(-1)
+    re, im = spectra.unbind(-1)
     is_empty = re.detach().square() + im.detach().square() < _LEAST_POWER
     return torch.atan2(im.masked_fill(is_empty, 0), re.masked_fill(is_empty, 1))
 

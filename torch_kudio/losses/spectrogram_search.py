@@ -23,7 +23,7 @@ _ANY_LENGTH = 2**62  # The loss checks the lengths against its own STFT.
 
 
 @dataclass(eq=False)
-class Separation:
+class WithSources:
     """Checked signals in the caller's layout."""
 
     e: Tensor  # Its leading axes are broadcast, but for the sources.
@@ -45,7 +45,7 @@ class Separation:
         return of_sources.reshape(*of_sources.shape, *[1] * (self.e.ndim - self.front - 1))
 
 
-def as_separation(estimate: Signal, reference: Signal, lengths: Lengths, *source_axes: int | None) -> Separation:
+def with_sources(estimate: Signal, reference: Signal, lengths: Lengths, *source_axes: int | None) -> WithSources:
     """Check signals with sources. A wrapper and its loss each have a source axis."""
     e, r = as_tensors(estimate, reference)
     axis = source_axis_in(e, r, list(source_axes))
@@ -58,10 +58,10 @@ def as_separation(estimate: Signal, reference: Signal, lengths: Lengths, *source
     e = e.expand(*before, e_shape[front], *after, *e.shape[len(e_shape) :])
     items = (*before, r_shape[front], *after)
     of_items = as_lengths(lengths, items, _ANY_LENGTH, e.device)
-    return Separation(e, r, None if of_items is None else of_items.reshape(items), axis, front)
+    return WithSources(e, r, None if of_items is None else of_items.reshape(items), axis, front)
 
 
-def in_best_order(loss: Loss, given: Separation) -> Tensor:
+def in_best_order(loss: Loss, given: WithSources) -> Tensor:
     """The estimate of each reference. NaN in an estimate that is left over fails its clip."""
     if not 1 <= given.references <= given.estimates <= MAX_SOURCES:
         raise InputError(
@@ -86,7 +86,7 @@ def in_best_order(loss: Loss, given: Separation) -> Tensor:
 
 
 @torch.no_grad()
-def best_mixtures(loss: Loss, given: Separation) -> Tensor:
+def best_mixtures(loss: Loss, given: WithSources) -> Tensor:
     """The mixture of each output that makes the loss least, as `(..., outputs)`."""
     if not (given.estimates and 1 < given.references**given.estimates <= MAX_ASSIGNMENTS):
         raise InputError(
@@ -102,7 +102,7 @@ def best_mixtures(loss: Loss, given: Separation) -> Tensor:
     return cheapest_assignment(Scores(value, skipped), given.estimates, given.references, given.axis)
 
 
-def remixed(given: Separation, assignment: Tensor) -> Tensor:
+def remixed(given: WithSources, assignment: Tensor) -> Tensor:
     """For each mixture, the sum of the outputs that it gets."""
     sums = [(given.e * given.spread(assignment == mixture)).sum(given.front) for mixture in range(given.references)]
     return torch.stack(sums, given.front)

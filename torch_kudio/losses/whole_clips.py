@@ -3,6 +3,7 @@
 Such a loss has no value for a single pair, from which the usual search works. So every way is tried on whole clips.
 """
 
+import itertools
 from collections.abc import Iterable
 
 import torch
@@ -27,6 +28,18 @@ def can_try_all(ways: int) -> bool:
     if ways > MOST_WAYS:
         _warn_of_pairs()
     return ways <= MOST_WAYS
+
+
+@at_trace_time
+def all_orders(estimates: int, references: int) -> tuple[tuple[int, ...], ...]:
+    """Every way to give each reference an estimate of its own."""
+    return tuple(itertools.permutations(range(estimates), references))
+
+
+@at_trace_time
+def all_assignments(outputs: int, mixtures: int) -> tuple[tuple[int, ...], ...]:
+    """Every way to give each output a mixture."""
+    return tuple(itertools.product(range(mixtures), repeat=outputs))
 
 
 @torch.no_grad()

@@ -1,6 +1,5 @@
 """Losses made of other losses. Each also takes a plain function, or another package's loss."""
 
-import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -19,9 +18,9 @@ from ..sources import as_source_axis
 from ..spectrograms import has_spectrogram, leading_shape
 from .base import Loss
 from .function import FunctionLoss, as_loss
-from .spectrogram_search import as_separation, best_mixtures, in_best_order, remixed
+from .spectrogram_search import best_mixtures, in_best_order, remixed, with_sources
 from .terms import Term, Use, added, reduced
-from .whole_clips import can_try_all, cheapest, needs_whole_clips
+from .whole_clips import all_assignments, all_orders, can_try_all, cheapest, needs_whole_clips
 
 _Function = FunctionLoss  # Its name in checkpoints of release 0.2.
 
@@ -198,7 +197,7 @@ class PITLoss(Wrapper):
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         criterion = self.inner.criterion()
         if has_spectrogram(estimate, reference):
-            given = as_separation(estimate, reference, lengths, *self._source_axes(estimate, use))
+            given = with_sources(estimate, reference, lengths, *self._source_axes(estimate, use))
             in_order = in_best_order(self.inner, given)
             return self.inner._terms(in_order, given.r, given.lengths, Use(use.reduction, given.axis))
         mixtures = arranged(estimate, reference, lengths, *self._source_axes(estimate, use))
@@ -214,7 +213,7 @@ class PITLoss(Wrapper):
         estimates, references = len(sources), len(r.unbind(mixtures.axis))  # Under torch.compile these are no symbols.
         if not can_try_all(math.perm(estimates, references)):
             return best_order(criterion, mixtures)
-        orders = list(itertools.permutations(range(estimates), references))
+        orders = list(all_orders(estimates, references))
         candidates = (torch.stack([sources[index] for index in order], mixtures.axis) for order in orders)
         best, failed = cheapest(self.inner, orders, candidates, r, lengths, mixtures.axis)
         channels = mixtures.channels
@@ -271,12 +270,12 @@ class MixITLoss(Wrapper):
         """
         axes = self._source_axes(estimate, Use())
         if has_spectrogram(estimate, reference):
-            return best_mixtures(self.inner, as_separation(estimate, reference, lengths, *axes))
+            return best_mixtures(self.inner, with_sources(estimate, reference, lengths, *axes))
         return self._best_assignment(as_outputs(estimate, reference, lengths, *axes))
 
     def _own_terms(self, estimate: Signal, reference: Signal, lengths: Lengths, use: Use) -> dict[str, Term]:
         if has_spectrogram(estimate, reference):
-            given = as_separation(estimate, reference, lengths, *self._source_axes(estimate, use))
+            given = with_sources(estimate, reference, lengths, *self._source_axes(estimate, use))
             sums = remixed(given, best_mixtures(self.inner, given))
             return self.inner._terms(sums, given.r, given.lengths, Use(use.reduction, given.axis))
         outputs = as_outputs(estimate, reference, lengths, *self._source_axes(estimate, use))
@@ -290,7 +289,7 @@ class MixITLoss(Wrapper):
         output_count, mixture_count = len(outputs.e.unbind(-2)), len(outputs.r.unbind(-2))
         if not can_try_all(mixture_count**output_count):
             return best_assignment(self.inner.criterion(), outputs)
-        ways = list(itertools.product(range(mixture_count), repeat=output_count))
+        ways = list(all_assignments(output_count, mixture_count))
         lengths = None if outputs.lengths is None else outputs.lengths.movedim(-1, outputs.axis + 1)
         candidates = (outputs.remixed(moved(torch.tensor(way, device="cpu"), r.device)).estimate for way in ways)
         best, _ = cheapest(self.inner, ways, candidates, r, lengths, outputs.axis)

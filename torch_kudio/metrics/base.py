@@ -141,14 +141,14 @@ class Accumulator(Metric):
             raise InputError("Pass the estimate once, first or as preds=, and the reference second or as target=.")
         estimate = preds if estimate is None else estimate
         reference = target if reference is None else reference
-        _never_compiled(self._add)(estimate, reference, lengths, mixture, ids, text)
+        _never_compiled(type(self)._add)(self, estimate, reference, lengths, mixture, ids, text)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call `update` with `args` and `kwargs`, and return the mean of this batch alone.
 
         It has a gradient if the metric has one.
         """
-        return _never_compiled(self._step)(*args, **kwargs)
+        return _never_compiled(type(self)._step)(self, *args, **kwargs)
 
     def compute(self) -> Any:
         """The mean of all items since the last reset that were not skipped. NaN if there is none."""
@@ -436,9 +436,16 @@ class Accumulator(Metric):
         return self
 
 
+_hidden_methods: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
 def _never_compiled(method: Callable[..., Any]) -> Callable[..., Any]:
     """The growing state would make a compiled training step compile again at every call."""
-    return torch.compiler.disable(method) if torch.compiler.is_compiling() else method
+    if not torch.compiler.is_compiling():
+        return method
+    if method not in _hidden_methods:  # Under torch 2.6, a new wrapper at each call would cause that too.
+        _hidden_methods[method] = torch.compiler.disable(method)
+    return _hidden_methods[method]
 
 
 def _check_same_kinds(kinds_of_ranks: Sequence[tuple[str, ...]]) -> None:

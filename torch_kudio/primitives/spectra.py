@@ -11,7 +11,7 @@ from ..convention import masked
 from ..kernels.interface import Distance, Spectra, Tables, least_samples, needed_sums
 from .mel import in_bands, triangles_for
 from .numerics import constant, divide, root, table_of, widest
-from .stft import own_frames, reflected, transform, window_for
+from .stft import magnitudes, own_frames, reflected, transform, window_for
 
 CPU_BUDGET, DEVICE_BUDGET = 2**18, 2**25  # Samples of frames at once: what a cache holds, or what fills a GPU.
 _LARGEST_ON_CPU = 2**13
@@ -55,7 +55,7 @@ def sums_of_spectra(x: Tensor, y: Tensor, counts: Tensor, spec: Spectra, needed:
     elif spec.kind == "compressed":
         terms = _compressed_terms(x, y, spec, needed)
     elif spec.kind == "moduli":
-        terms = [x.abs()]
+        terms = [magnitudes(x)]
     else:
         terms = [_lsd_of_frames(x, y, spec).unsqueeze(-1)]
     of_frames = torch.stack([term.sum(-1) for term in terms], 1)
@@ -81,7 +81,7 @@ def weighted_means(sums: list[Tensor], counts: list[Tensor], audible: Tensor | N
 
 
 def _magnitude_terms(x: Tensor, y: Tensor, spec: Spectra, needed: list[int]) -> list[Tensor]:
-    a, b = x.abs(), y.abs()
+    a, b = magnitudes(x), magnitudes(y)
     if spec.floor:
         a, b = a.clamp(min=spec.floor**0.5), b.clamp(min=spec.floor**0.5)
     if spec.bands:
@@ -100,18 +100,19 @@ def _magnitude_terms(x: Tensor, y: Tensor, spec: Spectra, needed: list[int]) -> 
 
 
 def _compressed_terms(x: Tensor, y: Tensor, spec: Spectra, needed: list[int]) -> list[Tensor]:
-    x_level, y_level = ((bins.abs().square() + spec.floor).sqrt() for bins in (x, y))
+    x_level, y_level = ((magnitudes(bins).square() + spec.floor).sqrt() for bins in (x, y))
     x_scale, y_scale = x_level ** (spec.knee - 1), y_level ** (spec.knee - 1)
     terms = []
     if 0 in needed:
         terms.append((x_level * x_scale - y_level * y_scale).square())
     if 1 in needed:
-        terms.append(torch.view_as_real(x * x_scale - y * y_scale).square().flatten(-2))
+        error = x * x_scale.unsqueeze(-1) - y * y_scale.unsqueeze(-1)
+        terms.append(error.square().flatten(-2))
     return terms
 
 
 def _lsd_of_frames(x: Tensor, y: Tensor, spec: Spectra) -> Tensor:
-    a, b = x.abs(), y.abs()
+    a, b = magnitudes(x), magnitudes(y)
     if spec.knee:
         a, b = a.clamp(min=spec.knee), b.clamp(min=spec.knee)
     logarithms = ((b / (a + spec.floor)).square() + spec.floor).log()

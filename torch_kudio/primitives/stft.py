@@ -1,16 +1,18 @@
 """The short-time Fourier transform of rows that have their own lengths, and its inverse, in plain PyTorch.
 
-A row's frames are those that `torch.stft` gives for that row alone. Spectra are `(items, frames, bins)`.
+A row's frames are those that `torch.stft` gives for that row alone.
+
+Spectra are real tensors `(items, frames, bins, 2)`. On complex ones, the compiler of torch 2.6 gives wrong numbers.
 """
 
 import torch
 from torch import Tensor
-from torch.nn.functional import fold, pad
+from torch.nn.functional import pad
 
 from ..convention import within
 from ..kernels.interface import Spectra, frame_counts
 from ..kernels.internals import at_trace_time
-from .numerics import constant, divide, table_of
+from .numerics import constant, divide, root, table_of
 
 WINDOW_NAMES = ("hann", "hamming", "sqrt_hann", "rectangular")
 
@@ -45,7 +47,15 @@ def reflected(signals: list[Tensor], lengths: Tensor, margin: int) -> list[Tenso
 
 def transform(extended: Tensor, spec: Spectra) -> Tensor:
     """The spectra of rows that already have half an FFT more on each side."""
-    return torch.fft.rfft(extended.unfold(-1, spec.n_fft, spec.hop) * centred_window_for(spec, extended))
+    frames = extended.unfold(-1, spec.n_fft, spec.hop) * centred_window_for(spec, extended)
+    return torch.view_as_real(torch.fft.rfft(frames))
+
+
+def magnitudes(spectra: Tensor) -> Tensor:
+    """The modulus of each bin, with a zero gradient at zero."""
+    if torch.compiler.is_compiling():
+        return root(spectra.square().sum(-1))
+    return torch.view_as_complex(spectra).abs()  # This takes far fewer launches.
 
 
 def stft(signal: Tensor, lengths: Tensor, spec: Spectra) -> Tensor:
@@ -59,7 +69,7 @@ def istft(spectra: Tensor, counts: Tensor, time: int, spec: Spectra) -> Tensor:
 
     `torch.istft` would know no counts, and would wait for a GPU to check the window.
     """
-    frames = torch.fft.irfft(spectra, spec.n_fft)
+    frames = torch.fft.irfft(torch.view_as_complex(spectra), spec.n_fft)
     window = centred_window_for(spec, frames)
     counted = within(counts, frames.shape[1]).unsqueeze(-1)
     signal = divide(_overlap_add(frames * window, spec.hop), _overlap_add(counted * window.square(), spec.hop))
@@ -68,8 +78,16 @@ def istft(spectra: Tensor, counts: Tensor, time: int, spec: Spectra) -> Tensor:
 
 
 def _overlap_add(frames: Tensor, hop: int) -> Tensor:
+    """Add up `(items, frames, size)` frames that lie a hop apart. The compiler of torch 2.6 gets `fold` wrong."""
     _, count, size = frames.shape
-    return fold(frames.mT, (1, (count - 1) * hop + size), (1, size), stride=(1, hop)).flatten(1)
+    hops = -(-size // hop)
+    pieces = (
+        pad(frames, (0, hops * hop - size)).unflatten(-1, (hops, hop)).transpose(1, 2)
+    )  # (items, hops, frames, hop)
+    # Piece k of each frame must move k hops on. Rows that are read back one hop shorter than they are do just that.
+    padded = pad(pieces.flatten(2), (0, hops * hop))
+    length = (count + hops - 1) * hop
+    return padded.flatten(1)[:, : hops * length].unflatten(1, (hops, length)).sum(1)
 
 
 def window_values(device: torch.device, taper: str, size: int) -> Tensor:

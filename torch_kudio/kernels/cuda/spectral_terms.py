@@ -73,25 +73,25 @@ def frame_sums(
                 y = magnitude(r_re, r_im, least)
 
         if kind == MAGNITUDES:
-            if needed & SQUARES:
+            if SQUARES & needed:
                 a += (x - y) * (x - y)
-            if needed & ENERGY:
+            if ENERGY & needed:
                 b += tl.where(live, y * y, 0.0)
-            if needed & LOGARITHMS:
+            if LOGARITHMS & needed:
                 lowest = tl.full([], knee, x.dtype)
                 high_x, high_y = tl.maximum(x, lowest), tl.maximum(y, lowest)
                 c += tl.where(high_x == high_y, 0.0, tl.abs(tl.log(high_x / high_y)))
-            if needed & ERRORS:
+            if ERRORS & needed:
                 d += tl.abs(x - y)
         elif kind == MODULI:
             a += x
         elif kind == COMPRESSED:
             e_scale, e_level = _compression(e_re, e_im, floor, knee)
             r_scale, r_level = _compression(r_re, r_im, floor, knee)
-            if needed & OF_LEVELS:
+            if OF_LEVELS & needed:
                 gap = _apart(e_level, e_scale, r_level, r_scale)
                 a += gap * gap
-            if needed & OF_BINS:
+            if OF_BINS & needed:
                 re_gap, im_gap = _apart(e_re, e_scale, r_re, r_scale), _apart(e_im, e_scale, r_im, r_scale)
                 b += re_gap * re_gap + im_gap * im_gap
         else:
@@ -117,15 +117,15 @@ def magnitudes_slope(
 ) -> Values:
     """The gradient by one signal's magnitudes."""
     slope = tl.zeros_like(own)
-    if needed & SQUARES:
+    if SQUARES & needed:
         slope += 2 * g0 * (own - other)
     if of_reference:
         slope += 2 * g1 * own
-    if needed & LOGARITHMS:
+    if LOGARITHMS & needed:
         lowest = tl.full([], knee, own.dtype)
         of_logarithm = _signed(g2, own - tl.maximum(other, lowest)) / tl.where(own > lowest, own, 1.0)
         slope += tl.where(own > lowest, of_logarithm, 0.0)
-    if needed & ERRORS:
+    if ERRORS & needed:
         slope += _signed(g3, own - other)
     return slope
 
