@@ -23,7 +23,7 @@ _LEAST_TELLING_HOP = 8  # With a shorter hop, a short clip may well have fewer s
 
 @dataclass(eq=False)
 class SpectralPair:
-    """Two signals as rows of one precision. Each is `(items, time)`, or `(items, frames, bins, 2)` for a spectrogram."""
+    """Two signals in one precision. Each is `(items, time)`, or `(items, frames, bins, 2)` for a spectrogram."""
 
     estimate: Tensor
     reference: Tensor
