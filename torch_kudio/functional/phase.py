@@ -46,9 +46,8 @@ def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
         again = x
     else:
         lengths = items.lengths
-        if pair.lengths is None and not _is_waveform(
-            pair.reference
-        ):  # The length is unknown, so it is `torch.istft`'s.
+        # If the length is unknown, it is that which `torch.istft` gives.
+        if pair.lengths is None and not _is_waveform(pair.reference):
             lengths = lengths - (spec.hop - 1)
         again = stft(istft(x, items.counts, pair.time, spec), lengths, spec)
     value = _compressed(x, again, items, distance)

@@ -81,9 +81,8 @@ def _overlap_add(frames: Tensor, hop: int) -> Tensor:
     """Add up `(items, frames, size)` frames that lie a hop apart. The compiler of torch 2.6 gets `fold` wrong."""
     _, count, size = frames.shape
     hops = -(-size // hop)
-    pieces = (
-        pad(frames, (0, hops * hop - size)).unflatten(-1, (hops, hop)).transpose(1, 2)
-    )  # (items, hops, frames, hop)
+    # These are `(items, hops, frames, hop)`.
+    pieces = pad(frames, (0, hops * hop - size)).unflatten(-1, (hops, hop)).transpose(1, 2)
     # Piece k of each frame must move k hops on. Rows that are read back one hop shorter than they are do just that.
     padded = pad(pieces.flatten(2), (0, hops * hop))
     length = (count + hops - 1) * hop
