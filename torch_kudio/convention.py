@@ -132,10 +132,7 @@ def as_signals(estimate: Signal, reference: Signal) -> tuple[Tensor, Tensor]:
     """Both signals as floating tensors on one device, with time last and as many axes each."""
     e, r = as_signal(estimate, "estimate"), as_signal(reference, "reference")
     if e.device != r.device:
-        if isinstance(estimate, Tensor) and isinstance(reference, Tensor):
-            raise InputError(f"The estimate is on {e.device} and the reference on {r.device}; move both to one device.")
-        device = e.device if isinstance(estimate, Tensor) else r.device
-        e, r = moved(e, device), moved(r, device)
+        e, r = on_one_device(e, r, estimate, reference)
     if e.ndim != r.ndim or e.ndim == 0:
         raise InputError(
             f"{shapes_of(e, r)} need the same number of axes, with time last. "
@@ -144,6 +141,14 @@ def as_signals(estimate: Signal, reference: Signal) -> tuple[Tensor, Tensor]:
     if e.ndim > 1 and (_channels_last(e) or _channels_last(r)) and not layout_is_known():
         raise InputError(f"{shapes_of(e, r)} look like (time, channels), but time must be last. Transpose them.")
     return e, r
+
+
+def on_one_device(e: Tensor, r: Tensor, estimate: Signal, reference: Signal) -> tuple[Tensor, Tensor]:
+    """For signals on two devices: the one that was given as a NumPy array moves to the other's. No tensor is moved."""
+    if isinstance(estimate, Tensor) and isinstance(reference, Tensor):
+        raise InputError(f"The estimate is on {e.device} and the reference on {r.device}; move both to one device.")
+    device = e.device if isinstance(estimate, Tensor) else r.device
+    return moved(e, device), moved(r, device)
 
 
 def as_signal(signal: Signal, name: str) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .convention import Lengths, Signal, as_batch, as_lengths, as_signal, moved, shapes_of, shared_tensor
+from .convention import Lengths, Signal, as_batch, as_lengths, as_signal, on_one_device, shapes_of, shared_tensor
 from .errors import InputError, warn
 from .kernels.interface import Spectra, frame_counts
 from .kernels.internals import at_trace_time, is_concrete
@@ -30,7 +30,6 @@ class SpectralPair:
     lengths: Tensor | None  # As those of a `Batch`.
     time: int  # The waveform's samples or, without one, the most that the frames can stand for.
     shape: tuple[int, ...]
-    dtype: torch.dtype  # Of results.
 
 
 def is_spectrogram(signal: object) -> bool:
@@ -54,10 +53,7 @@ def as_tensors(estimate: Signal, reference: Signal) -> tuple[Tensor, Tensor]:
     """Both signals as tensors on one device, with as many leading axes each."""
     e, r = _as_tensor(estimate, "estimate"), _as_tensor(reference, "reference")
     if e.device != r.device:
-        if isinstance(estimate, Tensor) and isinstance(reference, Tensor):
-            raise InputError(f"The estimate is on {e.device} and the reference on {r.device}; move both to one device.")
-        device = e.device if isinstance(estimate, Tensor) else r.device
-        e, r = moved(e, device), moved(r, device)
+        e, r = on_one_device(e, r, estimate, reference)
     lacks_an_axis = any(signal.ndim < (2 if signal.is_complex() else 1) for signal in (e, r))
     if lacks_an_axis or len(leading_shape(e)) != len(leading_shape(r)):
         raise InputError(
@@ -98,7 +94,7 @@ def as_spectral_pair(estimate: Signal, reference: Signal, lengths: Lengths, spec
     if not has_spectrogram(estimate, reference):
         batch = as_batch(estimate, reference, lengths)
         e, r = batch.estimate.to(batch.dtype), batch.reference.to(batch.dtype)
-        return SpectralPair(e, r, batch.lengths, e.shape[-1], batch.shape, batch.dtype)
+        return SpectralPair(e, r, batch.lengths, e.shape[-1], batch.shape)
 
     e, r = as_tensors(estimate, reference)
     time = _checked_time(e, r, spec)
@@ -112,7 +108,7 @@ def as_spectral_pair(estimate: Signal, reference: Signal, lengths: Lengths, spec
             f"{error} For a spectrogram too they count samples, at a hop_length of {spec.hop} for each frame."
         ) from None
     _warn_of_lengths_in_frames(lengths, frame_counts(time, spec), spec)
-    return SpectralPair(_as_rows(e, shape, dtype), _as_rows(r, shape, dtype), row_lengths, time, shape, dtype)
+    return SpectralPair(_as_rows(e, shape, dtype), _as_rows(r, shape, dtype), row_lengths, time, shape)
 
 
 def check_real_signals(estimate: Signal, reference: Signal, spec: Spectra) -> None:

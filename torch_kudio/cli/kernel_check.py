@@ -81,7 +81,7 @@ def _compared(work: str, function: Callable[..., Tensor], *signals: Tensor) -> F
 
 
 def _on_cpu_in_float64(tensor: Tensor) -> Tensor:
-    """The numbers are checked against those, so that a fault of the device itself shows too."""
+    """An input for the true values. They do not come from the device, so that a fault of the device shows too."""
     return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
 
 

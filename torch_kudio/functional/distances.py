@@ -1,7 +1,7 @@
 """The options of each spectral distance as a `Distance`, and the scores that one gives for waveforms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,13 +20,13 @@ from .stft_options import (
     Sizes,
     Window,
     Windows,
-    default_length,
     listed,
     number_within,
     one_stft,
     several_stfts,
     size_of_each,
     term_weights,
+    window_length,
     window_of_each,
     with_floor,
 )
@@ -75,7 +75,7 @@ def multi_scale(
 
     spectra = []
     for n_fft, hop, length, taper in zip(sizes, hops, win_lengths, tapers, strict=True):
-        length = default_length(taper, n_fft) if length is None else positive_int(length, "win_length")
+        length = window_length(length, taper, n_fft)
         spec = one_stft("magnitudes", n_fft, max(length // 4, 1) if hop is None else hop, length, taper, normalized)
         spectra.append(with_floor(spec, 0.0, knee=1e-5))
     if mel is not None:
@@ -104,7 +104,7 @@ def lsd_stft(
     rate = as_sample_rate(rate)
     has_default_frames = n_fft is None and win_length is None and isinstance(window, str)
     n_fft = rate * _LSD_FRAME_MS // 1000 if n_fft is None else positive_int(n_fft, "n_fft")
-    win_length = default_length(window, n_fft) if win_length is None else positive_int(win_length, "win_length")
+    win_length = window_length(win_length, window, n_fft)
     if hop is None:
         hop = rate * _LSD_HOP_MS // 1000 if has_default_frames else win_length // 2
     return one_stft("clamped_lsd" if clamp else "lsd", n_fft, hop, win_length, window, normalized)
@@ -120,16 +120,19 @@ def log_spectral(spec: Spectra, rescale: bool, log10: bool, floor: float) -> Dis
 
 def distance_of(batch: Batch, distance: Distance) -> Scores:
     """The distance of each item, in the caller's shape."""
-    if fits_a_kernel(distance, batch):
-        scores = opaque(_distance, "functional.distances:_distance", batch, *distance)
+    return call_formula(_distance, "functional.distances:_distance", batch, distance)
+
+
+def call_formula(formula: Callable[..., Scores], name: str, batch: Batch, distance: Distance, *options: Any) -> Scores:
+    """`formula(batch, *options, *distance)` in the caller's shape. `name` is as for `opaque`.
+
+    The formula is hidden from torch.compile only if a kernel takes one of the FFT sizes.
+    """
+    if any(has_kernel_for(spec.n_fft, batch.estimate) for spec in distance.spectra):
+        scores = opaque(formula, name, batch, *options, *distance)
     else:
-        scores = _distance(batch, *distance)
+        scores = formula(batch, *options, *distance)
     return scores.shaped(batch.shape, batch.dtype)
-
-
-def fits_a_kernel(distance: Distance, batch: Batch) -> bool:
-    """Whether a kernel takes any of the FFT sizes. If none does, nothing is hidden from torch.compile."""
-    return any(has_kernel_for(spec.n_fft, batch.estimate) for spec in distance.spectra)
 
 
 def rebuilt(spectra: Sequence[Sequence[Any]], weights: Sequence[float], *others: Any) -> Distance:
@@ -157,7 +160,8 @@ def _distance(batch: Batch, *fields: Any) -> Scores:
         e, r = e - r, r.detach()
 
     value = distances(e, r, lengths, audible, distance)
-    # The witness has no gradient, which saves a pass over the samples. This factor makes a failed item's NaN instead.
+    # `totals` has no gradient, which saves a pass over the samples. So `judge` cannot make a failed item's gradient NaN
+    # through its witness. This factor does: it is 1 for a sound item, and NaN for a failed one.
     nan_if_failed = sums.er - sums.er + 1
     value, skipped = judge(value * nan_if_failed, unscorable, sums.er)
     device = batch.estimate.device

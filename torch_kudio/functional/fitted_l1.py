@@ -6,12 +6,11 @@ import torch
 
 from ..convention import Batch, lengths_or_full, masked
 from ..kernels.interface import Distance, least_samples
-from ..kernels.opaque import opaque
 from ..primitives.moments import above_rounding, energies
 from ..primitives.numerics import divide, root, widest
 from ..primitives.spectra import distances
 from ..scores import Scores, judge
-from .distances import Resolutions, fits_a_kernel, rebuilt
+from .distances import Resolutions, call_formula, rebuilt
 from .gain import GAIN_GUARD
 from .stft_options import Windows, several_stfts
 
@@ -26,12 +25,8 @@ def magnitude_error(
 
 def fitted_l1(batch: Batch, distance: Distance, waveform_weight: float, normalize_variance: bool) -> Scores:
     """The loss of each item, in the caller's shape."""
-    options = (waveform_weight, normalize_variance, *distance)
-    if fits_a_kernel(distance, batch):
-        scores = opaque(_fitted_l1, "functional.fitted_l1:_fitted_l1", batch, *options)
-    else:
-        scores = _fitted_l1(batch, *options)
-    return scores.shaped(batch.shape, batch.dtype)
+    name = "functional.fitted_l1:_fitted_l1"
+    return call_formula(_fitted_l1, name, batch, distance, waveform_weight, normalize_variance)
 
 
 def _fitted_l1(batch: Batch, waveform_weight: float, normalize_variance: bool, *fields: Any) -> Scores:

@@ -34,7 +34,7 @@ def compressed_error(pair: SpectralPair, distance: Distance) -> Scores:
     x, e_energy = _spectra(pair.estimate, items, spec)
     y, r_energy = _spectra(pair.reference, items, spec)
     value = _compressed(x, y, items, distance)
-    return judge(value, items.too_short, e_energy + r_energy).shaped(pair.shape, pair.dtype)
+    return judge(value, items.too_short, e_energy + r_energy).shaped(pair.shape, pair.estimate.dtype)
 
 
 def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
@@ -51,7 +51,7 @@ def inconsistency(pair: SpectralPair, distance: Distance) -> Scores:
             lengths = lengths - (spec.hop - 1)
         again = stft(istft(x, items.counts, pair.time, spec), lengths, spec)
     value = _compressed(x, again, items, distance)
-    return judge(value, items.too_short, e_energy).shaped(pair.shape, pair.dtype)
+    return judge(value, items.too_short, e_energy).shaped(pair.shape, pair.estimate.dtype)
 
 
 def phase_error(pair: SpectralPair, spec: Spectra, weights: list[float]) -> Scores:
@@ -70,7 +70,7 @@ def phase_error(pair: SpectralPair, spec: Spectra, weights: list[float]) -> Scor
     if frequency_weight:
         value = value + frequency_weight * _mean_angle(error[:, 1:] - error[:, :-1], items.counts - 1)
     has_no_phase = r_energy == 0
-    return judge(value, items.too_short | has_no_phase, e_energy + r_energy).shaped(pair.shape, pair.dtype)
+    return judge(value, items.too_short | has_no_phase, e_energy + r_energy).shaped(pair.shape, pair.estimate.dtype)
 
 
 def _items_of(pair: SpectralPair, spec: Spectra) -> _Items:

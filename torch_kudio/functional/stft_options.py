@@ -21,12 +21,10 @@ MAX_FFT = 2**17
 
 
 def one_stft(kind: Any, n_fft: int, hop: int, win_length: int | None, window: Window, normalized: bool) -> Spectra:
-    """An STFT as `torch.stft` takes it. Without `win_length`, a named window is as long as the FFT."""
+    """An STFT as `torch.stft` takes it."""
     n_fft = positive_int(n_fft, "n_fft", MAX_FFT)
     hop = positive_int(hop, "The hop")
-    if win_length is None:
-        win_length = default_length(window, n_fft)
-    win_length = positive_int(win_length, "The window's length")
+    win_length = window_length(win_length, window, n_fft)
     if not (hop <= win_length <= n_fft and win_length >= 4):
         raise InputError(
             f"An FFT of {n_fft} with a hop of {hop} and a window of {win_length} cannot be: the window must have at "
@@ -53,8 +51,10 @@ def with_floor(spec: Spectra, floor: float, knee: float = 0.0) -> Spectra:
     )
 
 
-def default_length(window: Window, n_fft: int) -> int:
-    """The length of a window for which none is given."""
+def window_length(win_length: int | None, window: Window, n_fft: int) -> int:
+    """`win_length`, checked. By default a named window is as long as the FFT, and a tensor has its own length."""
+    if win_length is not None:
+        return positive_int(win_length, "win_length")
     return n_fft if isinstance(window, str) else len(_values_of(window))
 
 

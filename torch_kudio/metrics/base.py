@@ -443,7 +443,8 @@ def _never_compiled(method: Callable[..., Any]) -> Callable[..., Any]:
     """The growing state would make a compiled training step compile again at every call."""
     if not torch.compiler.is_compiling():
         return method
-    if method not in _hidden_methods:  # Under torch 2.6, a new wrapper at each call would cause that too.
+    # The wrapper is kept, since torch 2.6 compiles the step again whenever it meets a new one.
+    if method not in _hidden_methods:
         _hidden_methods[method] = torch.compiler.disable(method)
     return _hidden_methods[method]
 

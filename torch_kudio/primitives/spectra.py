@@ -25,11 +25,8 @@ def distances(e: Tensor, r: Tensor, lengths: Tensor, audible: Tensor, distance: 
     """
     if len(e) == 0 or e.shape[-1] < least_samples(distance):
         return _zero_of(masked(e, lengths), masked(r, lengths)).to(widest(e))
-    if not kernels.find("spectra.distances", e, r):
-        return _distances(e, r, lengths, audible, distance)
-    fused = tuple(spec for spec in distance.spectra if has_kernel_for(spec.n_fft, e))
-    others = tuple(spec for spec in distance.spectra if spec not in fused)
-    if not fused:
+    fused = tuple([spec for spec in distance.spectra if has_kernel_for(spec.n_fft, e)])
+    if not fused or not kernels.find("spectra.distances", e, r):
         return _distances(e, r, lengths, audible, distance)
 
     # The kernels find the gradients along with the values, so they must know which will be wanted.
@@ -38,6 +35,7 @@ def distances(e: Tensor, r: Tensor, lengths: Tensor, audible: Tensor, distance: 
     tables = [Tables(window_for(spec, e), triangles_for(spec, e), weights) for spec in fused]
     options = (lengths, audible, distance._replace(spectra=fused), tables, sides)
     values = kernels.fused("spectra.distances", _distances, (e, r), *options)
+    others = tuple(spec for spec in distance.spectra if spec not in fused)
     if others:
         values = values + _distances(e, r, lengths, audible, distance._replace(spectra=others))
     return values

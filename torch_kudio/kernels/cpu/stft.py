@@ -10,6 +10,7 @@ from .elementary import root
 from .fft import any_fft, clear
 from .launch import helper
 from .memory import at, is_null
+from .signals import inner_part
 from .simd import lanes, load, store, transpose, where_at_most
 
 
@@ -23,13 +24,6 @@ def _source(index: int, length: int, reflect: bool) -> int:
 
 
 @helper
-def _inner_part(start: int, size: int, length: int) -> tuple[int, int]:
-    """Of `size` places from `start` on, the first that lies in the row, and the one after the last."""
-    low = min(max(-start, 0), size)
-    return low, max(min(length - start, size), low)
-
-
-@helper
 def transform(x: Any, length: int, start: int, span: Any, z: Any, layout: Any, window: Any, turns: Any) -> None:
     """The FFTs of the frames from sample `start` on, into `z`. They are halved, since `untangle` doubles them."""
     reflect, points, hop, width = layout
@@ -37,7 +31,7 @@ def transform(x: Any, length: int, start: int, span: Any, z: Any, layout: Any, w
     reach = (w - 1) * hop + (width + w - 1) // w * w
     frames = at(x, start)
     if start < 0 or start + reach > length:  # The frames reach past an end, so they are cut from a copy.
-        low, high = _inner_part(start, reach, length)
+        low, high = inner_part(start, reach, length)
         source, target = at(frames, low), at(span, low)
         for t in range(high - low):
             target[t] = source[t]
@@ -127,7 +121,7 @@ def overlap_add(
     if inside:
         return
     reach = (count - 1) * hop + width
-    low, high = _inner_part(start, reach, length)
+    low, high = inner_part(start, reach, length)
     source, target = at(span, low), at(out, start + low)
     for t in range(high - low):
         target[t] += source[t]
