@@ -14,7 +14,7 @@ from . import compiled, counts, growth, harness, startup, tables
 from .targets import targets
 
 PACKAGES = "torch triton numba torchmetrics auraloss fast_bss_eval torch_stoi kudio pystoi mir_eval pesq lightning"
-PACKAGES += " librosa pysptk museval speechmos onnxruntime"
+PACKAGES += " librosa pysptk museval speechmos onnxruntime visqol gammatone"
 
 
 def hardware(device: torch.device) -> str:
@@ -41,7 +41,9 @@ def main() -> None:
     providers = metadata.packages_distributions()
     versions = {name: metadata.version(providers[name][0]) for name in PACKAGES.split() if name in providers}
     about = {"hardware": hardware(device), "threads": torch.get_num_threads(), "versions": versions}
-    if any(results.get(key, value) != value for key, value in about.items()):
+    # A peer that has been installed since does not outdate the stored results.
+    stored = results | {"versions": versions | results.get("versions", {})}
+    if any(stored.get(key, value) != value for key, value in about.items()):
         results = {"races": {}}  # One file never mixes machines.
     results |= about
 

@@ -9,7 +9,8 @@ import torch
 
 import torch_kudio as tk
 
-from .harness import peak_memory, timed
+from . import oracles
+from .harness import installed, peak_memory, timed
 from .workflows import write_corpus
 
 RATE = 48_000
@@ -30,11 +31,19 @@ def with_length(device: torch.device) -> list[dict[str, Any]]:
         "MR-STFT loss and gradient": lambda e, r: torch.autograd.grad(tk.mrstft(e.requires_grad_(), r), e),
         "LSD": lambda e, r: tk.lsd(e, r, RATE),
     }
+    # These hold many times their input, and are tried on up to ten minutes.
+    heavy = {
+        "ViSQOL, speech": lambda e, r: tk.visqol(e, r, RATE),
+        "ViSQOL, audio": lambda e, r: tk.visqol(e, r, RATE, mode="audio", model=oracles.visqol_models()),
+        "SRMR, converted to 16 kHz": lambda e, _: tk.score(e, None, RATE, "srmr(resample_to=16000)"),
+    }
+    if not installed("visqol"):  # Its package has the model file.
+        heavy = {}
     minute = [x.to(device) for x in tk.samples.noisy_pair(1, 60 * RATE / tk.samples.SAMPLE_RATE)]
     rows = []
     for minutes in MINUTES:
         e, r = (x.repeat(1, minutes) for x in minute)
-        for work, function in calls.items():
+        for work, function in (calls | heavy if minutes <= 10 else calls).items():
 
             def call(function: Any = function, e: torch.Tensor = e, r: torch.Tensor = r) -> Any:
                 return function(e.detach(), r)

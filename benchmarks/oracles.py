@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module as load
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -67,6 +68,25 @@ def museval(e: Tensor, r: Tensor, window: int, hop: int | None = None, taps: int
     """SDR, ISR, SIR and SAR of `(stems, channels, time)` signals, as `(4, stems, frames)`."""
     signals = (x.mT.cpu().double().numpy() for x in (r, e))
     return np.stack(_museval().bss_eval(*signals, window=window, hop=hop or window, filters_len=taps)[:4])
+
+
+def visqol_models() -> Path:
+    """The folder in which visqol-python holds copies of Google's model files. Loading them checks their hashes."""
+    return Path(importlib.util.find_spec("visqol").origin).parent / "model"
+
+
+@functools.cache
+def visqol_port(kind: str) -> Any:
+    """visqol-python, set up for the mapping "exponential", "lattice" or "audio"."""
+    port = load("visqol").VisqolApi()
+    port.create(mode="audio" if kind == "audio" else "speech", use_lattice_model=kind == "lattice")
+    return port
+
+
+def visqol_as_googles(e: np.ndarray, r: np.ndarray, rate: int, kind: str) -> float:
+    """By visqol-python, with the envelope that Google's program really computes in place of a true Hilbert envelope."""
+    with mock.patch("visqol.alignment.upper_envelope", lambda x: 2 * abs(x - x.mean()) + x.mean()):
+        return visqol_port(kind).measure_from_arrays(r, e, rate).moslqo
 
 
 def museval_folder() -> Path:

@@ -11,7 +11,7 @@ from .harness import OURS
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "docs/benchmarks.md", ROOT / "README.md")
 HEADLINES = {
-    "cpu": ("si_sdr_loss", "si_sdr_loss_compiled", "mrstft", "complex_l1", "stoi", "museval", "corpus"),
+    "cpu": ("si_sdr_loss", "si_sdr_loss_compiled", "mrstft", "complex_l1", "stoi", "visqol_audio", "museval", "corpus"),
     "cuda": ("si_sdr_loss", "mrstft", "sdr", "stoi_and_estoi"),
 }
 CHARTED = ("si_sdr_loss", "pit_loss", "stoi", "stoi_loss", "sdr")

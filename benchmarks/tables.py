@@ -105,7 +105,7 @@ def _length_section(measurements: list[Result]) -> list[str]:
     cells_by_task: dict[str, list[str]] = {}
     for entry in measurements:
         cells_by_task.setdefault(entry["work"], []).append(_time_and_memory(entry["seconds"], entry["memory"]))
-    rows = [[task, *cells] for task, cells in cells_by_task.items()]
+    rows = [[task, *cells, *[""] * (len(durations) - len(cells))] for task, cells in cells_by_task.items()]
     return [
         "### Long recordings",
         "Each cell gives the time and the peak memory for a single recording at 48 kHz.",

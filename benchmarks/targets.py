@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import models, spectral, workflows
+from . import models, quality, spectral, workflows
 from .harness import Race, installed
 from .races import Speech
 
@@ -62,6 +62,9 @@ def targets(device: torch.device, folder: Path) -> dict[str, Target]:
         "dnsmos_3": Target(lambda: models.dnsmos(1, 3, device), 2),
         "dnsmos_10": Target(lambda: models.dnsmos(2, 10, device), 1.2),
         "dnsmos_30": Target(lambda: models.dnsmos(1, 30, device), 3),
+        "visqol_speech": Target(lambda: quality.visqol(speech(), "speech"), 5),
+        "visqol_audio": Target(lambda: quality.visqol(speech(), "audio"), 5),
+        "srmr": Target(lambda: quality.srmr(speech()), 15),
         "pesq": Target(lambda: speech().pesq(), 1.7),
         "epoch": Target(workflows.validation_epoch, 2),
         "later_epoch": Target(workflows.later_epoch, 1 / 0.6),

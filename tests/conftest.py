@@ -26,6 +26,15 @@ def recordings():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def oracles(recordings):
+    """The folder beside the recordings that holds files with published scores: visqol/, reverb/ and nisqa/."""
+    folder = recordings.parent / "oracles"
+    if not folder.is_dir():
+        pytest.skip(f"there is no {folder}")
+    return folder
+
+
 @pytest.fixture(params=["fused", "plain"])
 def form(request, monkeypatch):
     """Run the test on the kernels, and again on plain PyTorch."""

@@ -20,7 +20,7 @@ from torch_kudio.scoring.columns import with_improvements
 
 RATE = 16_000
 DEFAULT = ("snr", "si_sdr", "segsnr", "sdi", "pesq", "stoi", "estoi", "sdr")
-NATIVE = [name for name, entry in CATALOG.items() if not (entry.axes or entry.extra)]
+NATIVE = [name for name, entry in CATALOG.items() if not (entry.axes or entry.extra or name == "visqol_audio")]
 
 
 @pytest.fixture

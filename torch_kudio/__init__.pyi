@@ -21,7 +21,9 @@ from .functional.bss import bss_eval as bss_eval
 from .functional.bss import sdr as sdr
 from .functional.cepstral import mcd as mcd
 from .functional.composite import Composite as Composite
+from .functional.composite import cepstral_distance as cepstral_distance
 from .functional.composite import composite as composite
+from .functional.composite import fw_segsnr as fw_segsnr
 from .functional.composite import llr as llr
 from .functional.composite import ssnr as ssnr
 from .functional.composite import wss as wss
@@ -42,6 +44,7 @@ from .functional.ratios import sdi as sdi
 from .functional.ratios import segmental_snr as segmental_snr
 from .functional.ratios import si_sdr as si_sdr
 from .functional.ratios import snr as snr
+from .functional.reverberation import srmr as srmr
 from .functional.silence import SilentFrames as SilentFrames
 from .functional.silence import eps as eps
 from .functional.silence import pes as pes
@@ -51,11 +54,12 @@ from .functional.spectral import lsd as lsd
 from .functional.spectral import mel_distance as mel_distance
 from .functional.spectral import mrstft as mrstft
 from .functional.spectral import stft_distance as stft_distance
+from .functional.visqol.score import visqol as visqol
 from .functional.waveform import l1 as l1
 from .functional.waveform import mse as mse
 from .learned.dnsmos import DNSMOS as DNSMOS
 from .learned.dnsmos import dnsmos as dnsmos
-from .learned.recognition import release_recognizers as release_recognizers
+from .learned.pretrained import release_recognizers as release_recognizers
 from .measures import Measure as Measure
 from .scoring import PendingScores as PendingScores
 from .scoring import score as score

@@ -3,8 +3,8 @@
 A formula returns `Scores`, or a dict of them if it has several outputs. The public function returns their values
 alone. `score` and `scores_of` call the formula itself, because their callers need to know which items were skipped.
 
-Only PESQ, the composite measures, DNSMOS and WER need more. A formula that runs in worker processes returns `Pending`
-in place of the dict. If its label depends on its input or on a model, it wraps what it returns in a `FormulaResult`.
+A few formulas need more. One that runs in worker processes, as PESQ does, returns `Pending` in place of the dict.
+If its label depends on its input or on a model, it wraps what it returns in a `FormulaResult`.
 If it needs more from `score` than the signals, it has a parameter `context`, which `callbacks/context.py` describes.
 """
 

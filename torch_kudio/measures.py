@@ -150,6 +150,9 @@ class Measure:
         skipped: The words that explain a skipped item in results, unless its reference is silent.
         muted: What an all-zero estimate scores, if that is a constant. The tests check it; it sets no score.
         resample_to: The sample rate to which the signals are converted for it, if any.
+        mixes_channels: Whether it scores the mix of each source's channels. Every channel then holds that score.
+        loader: For a built-in metric that is a plain function around a network, and so is called like a user's: the
+            "module:function" that takes its options, loads the network, and says what results record of it.
 
     Example:
         >>> import torch_kudio as tk
@@ -172,6 +175,8 @@ class Measure:
     skipped: str = "too little in the reference"
     muted: float | None = None
     resample_to: int | None = None
+    mixes_channels: bool = False
+    loader: str | None = None
 
     @property
     def function(self) -> Callable[..., Any]:

@@ -22,6 +22,8 @@ BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOT
     [
         *((name, []) for name in ("../README.md", "metrics.md", "training.md", "music.md", "own-metrics.md")),
         ("spectral.md", []),
+        ("visqol.md", []),
+        ("reverberation.md", []),
         ("architecture.md", []),
         ("pesq.md", ["pesq"]),
         ("migration.md", ["pystoi", "mir_eval"]),

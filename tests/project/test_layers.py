@@ -14,7 +14,7 @@ PACKAGE = Path(torch_kudio.__file__).parent
 # From the bottom up. A module may import from its own part and from earlier layers, but not from a part beside it.
 LAYERS = [
     ["errors", "measures", "scores", "kernels.internals", "samples"],
-    ["formulas", "catalog"],
+    ["formulas", "catalog", "model_files"],
     ["convention"],
     ["sources"],
     ["kernels", "custom", "models"],

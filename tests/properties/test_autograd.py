@@ -73,7 +73,7 @@ FAMILIES = (
     "lsd",
     "l1",
 )
-FAMILIES += ("complex_l1", "fitted_l1-unit", "phase", "weighted", "compressed_mse-window")
+FAMILIES += ("complex_l1", "fitted_l1-unit", "phase", "nsim", "weighted", "compressed_mse-window")
 FAMILIES += ("mse", "usdr", "sum", "framewise", "pit_ratio", "pit_pooled", "aligned")
 
 

@@ -10,6 +10,9 @@ from torch_kudio import scoring
 from torch_kudio.catalog import CATALOG
 from torch_kudio.scoring.runnable import try_out
 
+from ..support.networks import model_options
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not the published file")
 RATE, LENGTHS = 16_000, [20_000, 16_000]
 
 
@@ -24,7 +27,7 @@ BY_NAME = list(CATALOG)
 
 @pytest.fixture(params=BY_NAME)
 def entry(request):
-    entry = tk.measure(request.param, **OPTIONS.get(request.param, {}))
+    entry = tk.measure(request.param, **OPTIONS.get(request.param, {}), **model_options(request.param))
     try:
         try_out([entry], RATE)
     except tk.DependencyError as error:

@@ -40,8 +40,14 @@ def test_every_metric_and_loss_has_a_case():
         "mcd",
         "csdr",
         "isr",
+        "fw_segsnr",
+        "cepstral_distance",
+        "srmr",
+        "visqol_speech",
+        "visqol_lattice",
+        "visqol_audio",
     }
-    with_a_model = {"dnsmos", "wer", "cer"}
+    with_a_model = {"dnsmos", "nisqa", "distill_mos", "speaker_similarity", "wer", "cer"}
     tested = {case.entry.source for case in CASES if case.entry} | {CATALOG["sir"].source}  # The case "bss_eval".
     assert {name for name, entry in CATALOG.items() if entry.source not in tested} == without_gradient | with_a_model
     own_files = {"ConsistencyLoss", "DNSMOSLoss", "MixITLoss", "Loss"}  # They are not of pairs.
@@ -153,7 +159,7 @@ def test_an_axis_of_size_one_broadcasts(case, device):
 def test_the_level_of_a_recording_does_not_matter(case, device):
     if (
         case.distance
-        or case.name.startswith(("segsnr", "pes", "eps", "lsd", "usdr", "phase"))
+        or case.name.startswith(("segsnr", "pes", "eps", "lsd", "usdr", "phase", "nsim"))
         or case.name == "fitted_l1"
     ):
         pytest.skip("its value or its guard is absolute")

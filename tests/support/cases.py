@@ -14,7 +14,7 @@ from torch_kudio.convention import as_signals
 RATE = 16000
 TIME = 12000
 LENGTHS = [TIME, 9001, 10500]
-ONLY_LOSSES = ("sum", "complex_l1", "fitted_l1", "fitted_l1-unit", "phase", "weighted")
+ONLY_LOSSES = ("sum", "complex_l1", "fitted_l1", "fitted_l1-unit", "phase", "nsim", "weighted")
 
 
 class Tolerance(float):
@@ -145,6 +145,7 @@ CASES = [
     _of_loss("fitted_l1", losses.GainFittedL1Loss, KINKED, averaged=True, resolutions=[(96, 48, 96)]),
     _of_loss("fitted_l1-unit", losses.GainFittedL1Loss, KINKED, averaged=True, normalize_variance=True),
     _of_loss("phase", losses.PhaseLoss, KINKED, has_kernel=False, n_fft=128, hop_length=100),
+    _of_loss("nsim", losses.ViSQOLLoss, has_kernel=False, sample_rate=RATE),
     _of_loss("weighted", functools.partial(losses.SourceWeightedLoss, losses.SNRLoss(), [1, 3])),
     Case("l1", tk.l1, losses.L1Loss, distance=True, has_kernel=False),
     _case("mse", tk.mse, losses.MSELoss, distance=True),

@@ -15,7 +15,7 @@ def telephone_rate(sample_rate: int) -> int:
     sample_rate = as_sample_rate(sample_rate)
     if sample_rate < MIN_SAMPLE_RATE:
         raise InputError(
-            f"PESQ and the composite measures need a sample_rate of at least {MIN_SAMPLE_RATE} Hz, not {sample_rate}."
+            f"PESQ and Loizou's measures need a sample_rate of at least {MIN_SAMPLE_RATE} Hz, not {sample_rate}."
         )
     return 16_000 if sample_rate >= 16_000 else 8000
 

@@ -58,6 +58,24 @@ def _bss_eval_v4(name: str, skipped: str = _NO_FRAME_LEFT) -> Measure:
     )
 
 
+def _visqol(name: str, extra: str | None = None, **options: str) -> Measure:
+    return _entry(
+        "functional.visqol.score:visqol",
+        Output(name, label="ViSQOL"),
+        options=options,
+        whole=True,
+        mixes_channels=True,
+        extra=extra,
+        muted=1.0,
+    )
+
+
+def _learned(module: str, name: str, *outputs: Output, **facts: Any) -> Measure:
+    """A plain function around a network, which its module's `load` gives. It takes the signals whole."""
+    loader = f"torch_kudio.learned.{module}:load"
+    return _entry(f"learned.{module}:{name}", *outputs, name=name, loader=loader, whole=True, **facts)
+
+
 def _error_rate(name: str, units: str) -> Measure:
     errors, total = f"{name}_errors", f"{name}_{units}"
     return _entry(
@@ -131,6 +149,29 @@ _ENTRIES = (
     ),
     _entry("functional.composite:wss", Output("wss", label="WSS", maximize=False), skipped=_TOO_LITTLE_SPEECH),
     _entry(
+        "functional.composite:fw_segsnr",
+        Output("fw_segsnr", label="fwSegSNR", unit="dB"),
+        skipped=_TOO_LITTLE_SPEECH,
+        muted=0.0,
+    ),
+    _entry(
+        "functional.composite:cepstral_distance",
+        Output("cepstral_distance", label="CD", unit="dB", maximize=False),
+        skipped=_TOO_LITTLE_SPEECH,
+        muted=10.0,
+    ),
+    _entry(
+        "functional.reverberation:srmr",
+        Output("srmr", label="SRMR"),
+        against=None,
+        whole=True,
+        skipped=_TOO_SHORT,
+        muted=0.0,
+    ),
+    _visqol("visqol_speech"),
+    _visqol("visqol_lattice", extra="visqol", mapping="lattice"),
+    _visqol("visqol_audio", mode="audio"),
+    _entry(
         "functional.spectral:mrstft",
         Output("mrstft", label="MR-STFT", maximize=False, decimals=3),
         skipped=_TOO_SHORT,
@@ -174,6 +215,35 @@ _ENTRIES = (
         whole=True,
         extra="dnsmos",
         skipped="no samples",
+    ),
+    _learned(
+        "nisqa",
+        "nisqa",
+        Output("nisqa_mos", label="NISQA MOS", key="mos"),
+        Output("nisqa_noisiness", label="NISQA noisiness", key="noisiness"),
+        Output("nisqa_discontinuity", label="NISQA discontinuity", key="discontinuity"),
+        Output("nisqa_coloration", label="NISQA coloration", key="coloration"),
+        Output("nisqa_loudness", label="NISQA loudness", key="loudness"),
+        against=None,
+        extra="nisqa",
+        skipped=_TOO_SHORT,
+    ),
+    _learned(
+        "distill_mos",
+        "distill_mos",
+        Output("distill_mos", label="Distill-MOS"),
+        against=None,
+        resample_to=16_000,
+        extra="distillmos",
+        skipped="no samples",
+    ),
+    _learned(
+        "speaker",
+        "speaker_similarity",
+        Output("speaker_similarity", label="Speaker sim.", decimals=3),
+        resample_to=16_000,
+        extra="speaker",
+        muted=0.0,
     ),
     _error_rate("wer", "words"),
     _error_rate("cer", "characters"),

@@ -257,6 +257,8 @@ def _takes(entry: Measure, options: Iterable[str]) -> bool:
 def _with_rate(entry: Measure, rate: int) -> Measure:
     if not isinstance(rate, numbers.Real) or rate % 1 != 0 or not _LEAST_RATE <= float(rate) <= _MOST_RATE:
         raise InputError(f"resample_to is a whole number of Hz from {_LEAST_RATE} to {_MOST_RATE}, not {rate!r}.")
+    if entry.loader and entry.resample_to not in (None, rate):
+        raise InputError(f"{entry.name} works at {entry.resample_to} Hz, and converts to that. Leave resample_to out.")
     return replace(entry, resample_to=int(rate))
 
 

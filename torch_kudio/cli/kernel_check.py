@@ -14,6 +14,8 @@ from .. import losses, samples
 from ..errors import InputError, KernelWarning
 from ..functional.cepstral import mcd
 from ..functional.delay import find_delay
+from ..functional.reverberation import srmr
+from ..functional.visqol.score import visqol
 from ..kernels import paused, recorded
 from ..primitives.convolution import rectified
 
@@ -122,6 +124,8 @@ def _work() -> dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]]:
         "Gain-fitted L1": losses.GainFittedL1Loss(reduction="none"),
         "LSD": losses.LSDLoss(RATE, reduction="none"),
         "MCD": lambda e, r, lengths: mcd(e, r, RATE, lengths=lengths),
+        "ViSQOL": lambda e, r, lengths: visqol(e, r, RATE, lengths=lengths),
+        "SRMR": lambda e, _, lengths: srmr(e, RATE, lengths=lengths),
         "A layer of DNSMOS": layer,
     }
 

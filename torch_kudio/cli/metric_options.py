@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from ..catalog import CATALOG
 from ..catalog.names import split_names, split_options
 from ..catalog.selection import MetricLike, as_measures, measure
 from ..errors import InputError
@@ -33,15 +34,12 @@ def select(named: Sequence[Measure] | None, arguments: argparse.Namespace, has_r
     measures = scoring.select(
         named, None, arguments.pesq_mode, arguments.pesq_scale, stems=arguments.stems, has_reference=has_reference
     )
-    options = {
-        "recognizer": arguments.asr,
-        "language": arguments.language,
-        "normalizer": arguments.normalizer,
-        "weights": arguments.dnsmos_weights,
-    }
+    options = {"recognizer": arguments.asr, "language": arguments.language, "normalizer": arguments.normalizer}
     for name, value in options.items():
         if value is not None:
             measures = with_option(measures, name, value)
+    if arguments.dnsmos_weights is not None:  # NISQA has an option of the same name.
+        measures = with_option(measures, "weights", arguments.dnsmos_weights, only=CATALOG["dnsmos"])
     if arguments.worst or arguments.worst_by:
         _check_ranking(measures, arguments.worst_by)
     return measures

@@ -9,9 +9,11 @@ from ..errors import InputError
 from ..measures import Measure
 
 
-def with_option(measures: Sequence[Measure], name: str, value: Any) -> tuple[Measure, ...]:
-    """Set an option of each built-in metric that has it."""
+def with_option(measures: Sequence[Measure], name: str, value: Any, only: Measure | None = None) -> tuple[Measure, ...]:
+    """Set an option of each built-in metric that has it or, with `only`, of those that have that one's function."""
     taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
+    if only is not None:
+        taking_it = [entry for entry in taking_it if entry.source == only.source]
     if not taking_it:
         raise InputError(f"None of the metrics takes a {name}, so {value!r} would not be used. Check --metrics.")
     for entry in taking_it:

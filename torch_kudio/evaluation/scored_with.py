@@ -23,7 +23,7 @@ ALIGNED = "aligned"  # On whether the file was shifted.
 STEMS_TOGETHER = "stems together"  # On the `stem_group`.
 
 # A built-in metric tells these options in its heading or its method, or they change no score.
-_TOLD_ELSEWHERE = ("recognizer", "language", "normalizer", "weights", "workers")
+_TOLD_ELSEWHERE = ("recognizer", "language", "normalizer", "weights", "model", "workers")
 _TOLD_BY_PESQ = ("mode", "scale")
 _LONGEST_NUMBERS = 200  # In characters.
 _TAKES_EACH_STEM_ALONE = tuple(CATALOG[name].source for name in ("usdr", "pes", "eps"))

@@ -1,8 +1,9 @@
-"""CSIG, CBAK, COVL and SSNR (Hu and Loizou 2008): listeners' ratings predicted from PESQ and three frame measures."""
+"""The public functions of Loizou's frame measures, and the ratings CSIG, CBAK and COVL (Hu and Loizou 2008)."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -133,11 +134,7 @@ def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Leng
         >>> tk.ssnr(1.1 * clean, clean, 16000).round()
         tensor([20., 20.])
     """
-    batch = as_batch(estimate, reference, lengths)
-    sample_rate = as_sample_rate(sample_rate)
-    pair = _framed(batch, sample_rate)
-    value = loizou.ssnr(pair.estimate, pair.reference, pair.frame_counts, rates.telephone_rate(sample_rate))
-    return Scores(_like_results(value, batch), pair.skipped).shaped(batch.shape, batch.dtype)
+    return _alone(loizou.ssnr, as_batch(estimate, reference, lengths), sample_rate)
 
 
 @metric
@@ -192,6 +189,60 @@ def wss(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengt
     return distances(batch, as_sample_rate(sample_rate)).wss.shaped(batch.shape, batch.dtype)
 
 
+@metric
+def fw_segsnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
+    """Loizou's frequency-weighted segmental SNR in dB (fwSegSNR). There is no gradient.
+
+    In each frame of 30 ms, it averages the SNRs of the normalised magnitude spectra in 25 critical bands, with more
+    weight on the reference's strong bands, and clips that to [-10, 35] dB. The mean is over the frames in which the
+    reference is not all zeros. The REVERB challenge's measure of this name is another one.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` in [-1, 1].
+        reference: The clean signal, as `(..., time)` in [-1, 1].
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`, which is 0 for an all-zero estimate. An item gets NaN if it is shorter than 37.5 ms, or if
+        its reference is silent.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=20)
+        >>> print(f"{tk.fw_segsnr(noisy, clean, 16000).item():.1f}")
+        13.0
+    """
+    return _alone(loizou.fw_segsnr, as_batch(estimate, reference, lengths), sample_rate)
+
+
+@metric
+def cepstral_distance(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Lengths = None) -> Scores:
+    """Loizou's cepstral distance in dB (CD). Lower is better, and there is no gradient.
+
+    In each frame of 30 ms, it is the distance between the cepstra of the two linear predictors, at most 10. The mean is
+    over the best 95% of the frames in which the reference is not all zeros. The REVERB challenge's measure of this name
+    is another one, and so is `mcd`.
+
+    Args:
+        estimate: The signal to score, as `(..., time)` in [-1, 1].
+        reference: The clean signal, as `(..., time)` in [-1, 1].
+        sample_rate: In Hz, from 4000 up. Rates above 16 kHz are converted to 16 kHz, and rates below it to 8 kHz.
+        lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers.
+
+    Returns:
+        The mean as `(...)`, which is 10 for an all-zero estimate. An item gets NaN if it is shorter than 37.5 ms, or if
+        its reference is silent.
+
+    Example:
+        >>> import torch_kudio as tk
+        >>> noisy, clean = tk.samples.noisy_pair(clips=1, seconds=2, snr_db=20)
+        >>> print(f"{tk.cepstral_distance(noisy, clean, 16000).item():.1f}")
+        5.8
+    """
+    return _alone(loizou.cepstral_distance, as_batch(estimate, reference, lengths), sample_rate)
+
+
 @shared
 def distances(batch: Batch, sample_rate: int) -> FrameMeasures:
     """The frame measures of a batch."""
@@ -225,6 +276,18 @@ def ratings(parts: FrameMeasures, lqo: Scores, band: Band) -> dict[str, Scores]:
     return scores
 
 
+def _alone(measure: Callable[[Tensor, Tensor, Tensor, int], Tensor], batch: Batch, sample_rate: int) -> Scores:
+    """The scores of one of `loizou`'s measures."""
+    sample_rate = as_sample_rate(sample_rate)
+    pair = _framed(batch, sample_rate)
+    value = measure(pair.estimate, pair.reference, pair.frame_counts, rates.telephone_rate(sample_rate))
+    value = _like_results(value, batch)
+    # An item that has frames and no value has a reference that sounds only past the last of them.
+    has_frames = (pair.frame_counts > 0).to(value.device)
+    return Scores(value, pair.skipped | (has_frames & value.isnan())).shaped(batch.shape, batch.dtype)
+
+
+@shared
 def _framed(batch: Batch, sample_rate: int) -> _FramedPair:
     """Convert a batch's sample rate, count its frames, and find its skipped and muted items."""
     rates.require_converter(sample_rate)

@@ -1,4 +1,4 @@
-"""The frame measures behind Hu and Loizou's composite scores: segmental SNR, log-likelihood ratio and spectral slope.
+"""Loizou's frame measures: the three behind the composite scores, fwSegSNR and the cepstral distance.
 
 All share one grid of 30 ms frames, at 8 or 16 kHz. Frames are gathered from the whole batch a block at a time, so
 padding costs nothing and memory does not grow with the clip. There is no gradient.
@@ -6,13 +6,14 @@ padding costs nothing and memory does not grow with the clip. There is no gradie
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from ..convention import within
 from ..primitives import toeplitz
+from ..primitives.numerics import divide
 
 # Klatt's critical bands, in Hz.
 _CENTRES = (
@@ -55,6 +56,23 @@ def ssnr_llr_wss(estimate: Tensor, reference: Tensor, counts: Tensor, rate: int)
     return snr.nanmean(-1), _mean_of_lowest(llr), _mean_of_lowest(wss)
 
 
+def fw_segsnr(estimate: Tensor, reference: Tensor, counts: Tensor, rate: int) -> Tensor:
+    """The mean over frames of the frequency-weighted SNR. Frames in which the reference is zero are left out."""
+    (frames,) = _per_frame(lambda pair: _weighted_snr(pair, rate)[None], estimate, reference, counts, rate, outputs=1)
+    return frames.nanmean(-1)
+
+
+def cepstral_distance(estimate: Tensor, reference: Tensor, counts: Tensor, rate: int) -> Tensor:
+    """The mean over the best 95% of frames of the distance between LPC cepstra, without the reference's zero frames."""
+
+    def measure(pair: Tensor) -> Tensor:
+        _, lags = _bands_and_lags(pair, rate)
+        return _cepstral_distance(lags)[None]
+
+    (frames,) = _per_frame(measure, estimate, reference, counts, rate, outputs=1)
+    return _mean_of_lowest(frames)
+
+
 def _frame_length(rate: int) -> int:
     return round(0.03 * rate)
 
@@ -88,25 +106,45 @@ def _frame_snr(pair: Tensor) -> Tensor:
     return (10 * torch.log10(signal / (noise + _EPSILON) + _EPSILON)).clamp(-10, 35)
 
 
+def _weighted_snr(pair: Tensor, rate: int) -> Tensor:
+    """Each frame's clipped, weighted mean of the SNRs of its critical bands. NaN where the reference is zero."""
+    filters = _basis(rate)[:-1, :_BANDS].to(pair.device)
+    parts = []
+    for powers in _power_spectra(pair, rate):
+        magnitudes = powers[..., :-1].sqrt()
+        parts.append(divide(magnitudes @ filters, magnitudes.sum(-1, keepdim=True)))
+    estimate, reference = torch.cat(parts, dim=1)
+    weights = reference**0.2
+    snrs = 10 * torch.log10(reference.square() / (reference - estimate).square().clamp(min=_EPSILON))
+    return (torch.where(weights > 0, weights * snrs, 0).sum(-1) / weights.sum(-1)).clamp(-10, 35)
+
+
 def _bands_and_lags(pair: Tensor, rate: int) -> tuple[Tensor, Tensor]:
     """Critical-band energies and autocorrelations. Both are linear in the power spectrum, so one product gives them."""
     basis = _basis(rate).to(pair.device)
-    size = 2 * (len(basis) - 1)
+    both = torch.cat([powers @ basis for powers in _power_spectra(pair, rate)], dim=1)
+    return both[..., :_BANDS], both[..., _BANDS:]
+
+
+def _power_spectra(pair: Tensor, rate: int) -> Iterator[Tensor]:
+    """`(2, frames, bins)` for a few frames at a time."""
     step = _CPU_SPECTRA if pair.is_cpu else _DEVICE_BLOCK
-    padded = pair.new_zeros(2, min(step, pair.shape[1]), size)
-    parts = []
+    padded = pair.new_zeros(2, min(step, pair.shape[1]), _fft_size(rate))
     for frames in pair.split(step, dim=1):
         padded[:, : frames.shape[1], : frames.shape[2]] = frames
         real, imaginary = torch.view_as_real(torch.fft.rfft(padded[:, : frames.shape[1]])).square_().unbind(-1)
-        parts.append((real + imaginary) @ basis)
-    both = torch.cat(parts, dim=1)
-    return both[..., :_BANDS], both[..., _BANDS:]
+        yield real + imaginary
+
+
+def _fft_size(rate: int) -> int:
+    """The least power of two that holds two frames."""
+    return 1 << (2 * _frame_length(rate) - 1).bit_length()
 
 
 @functools.cache
 def _basis(rate: int) -> Tensor:
     """`(bins, 25 + order + 1)`: the band filters, then the cosines of the inverse transform up to the LPC order."""
-    size = 1 << (2 * _frame_length(rate) - 1).bit_length()
+    size = _fft_size(rate)
     bins = torch.arange(size // 2 + 1, dtype=torch.float64, device="cpu")[:, None]
     centres, widths = bins.new_tensor(_CENTRES), bins.new_tensor(_WIDTHS)
     filters = 70 / widths * torch.exp(-11 * ((bins - (centres * size / rate).floor()) / (widths * size / rate)) ** 2)
@@ -118,20 +156,41 @@ def _basis(rate: int) -> Tensor:
     return torch.cat([filters, cosines], dim=1)
 
 
-def _log_likelihood_ratio(lags: Tensor) -> Tensor:
-    """How much worse the estimate's predictor fits the reference than its own does. NaN where the reference is zero."""
-    silent = lags[..., :1] == 0
-    lags = lags / lags[..., :1].masked_fill(silent, 1)  # A zero frame becomes white, so its predictor is flat.
+def _predictors(lags: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights of each frame's linear predictor, and the normalised autocorrelations that they solve."""
+    power = lags[..., :1]
+    lags = lags / power.masked_fill(power == 0, 1)  # A zero frame becomes white, so its predictor is flat.
     lags[..., 0] = 1 + _LOADING
     order = lags.shape[-1] - 1
-    weights = toeplitz.solve(lags[..., :-1].reshape(-1, order), lags[..., 1:].reshape(-1, order)).reshape(2, -1, order)
+    weights = toeplitz.solve(lags[..., :-1].reshape(-1, order), lags[..., 1:].reshape(-1, order))
+    return weights.reshape(2, -1, order), lags
+
+
+def _cepstral_distance(lags: Tensor) -> Tensor:
+    """The distance in dB between the cepstra of the two predictors, at most 10. NaN where the reference is zero."""
+    weights, _ = _predictors(lags)
+    # The usual recursion is c[k] = w[k] + the sum over i < k of i c[i] w[k - i] / k, counting from 1.
+    indices = torch.arange(1, weights.shape[-1] + 1, device=lags.device)
+    cepstra = weights.clone()
+    for known in range(1, weights.shape[-1]):
+        earlier = indices[:known] * cepstra[..., :known] * weights[..., :known].flip(-1)
+        cepstra[..., known] += earlier.sum(-1) / (known + 1)
+    distance = 10 * math.sqrt(2) / math.log(10) * torch.linalg.vector_norm(cepstra[0] - cepstra[1], dim=-1)
+    is_muted, is_silent = lags[..., 0] == 0
+    return distance.clamp(max=10).masked_fill(is_muted, 10).masked_fill(is_silent, math.nan)
+
+
+def _log_likelihood_ratio(lags: Tensor) -> Tensor:
+    """How much worse the estimate's predictor fits the reference than its own does. NaN where the reference is zero."""
+    is_silent = lags[1, :, 0] == 0
+    weights, lags = _predictors(lags)
     # With R the reference's matrix, the estimate's predictor leaves the least error plus d' R d for the difference d.
     least = lags[1, :, 0] - (weights[1] * lags[1, :, 1:]).sum(-1)
     difference = weights[0] - weights[1]
-    taps = torch.arange(order, device=lags.device)
+    taps = torch.arange(weights.shape[-1], device=lags.device)
     matrix = lags[1][:, (taps[:, None] - taps).abs()]
     excess = ((matrix * difference[:, None]).sum(-1) * difference).sum(-1)
-    return torch.log1p(excess.clamp(min=0) / least.clamp(min=_LOADING)).masked_fill(silent[1, :, 0], math.nan)
+    return torch.log1p(excess.clamp(min=0) / least.clamp(min=_LOADING)).masked_fill(is_silent, math.nan)
 
 
 def _spectral_slope(bands: Tensor) -> Tensor:

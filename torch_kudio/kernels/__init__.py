@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,17 +19,20 @@ T = TypeVar("T")
 BACKENDS = {"cpu": "cpu", "cuda": "cuda"}  # Device type to subpackage; a backend that does not load is taken out.
 _loaded: dict[tuple[str, str], Any] = {}
 _records: list[set[str]] = []
-_paused = ContextVar("paused", default=False)
+_only: ContextVar[Collection[str] | None] = ContextVar("only", default=None)  # While paused, the kernels that run.
+
+# Their plain versions are so slow that loading them pays even for a few files.
+WORTH_LOADING = ("gammatone.frame_powers", "modulation.energies", "nsim.at_offsets")
 
 
 @contextmanager
-def paused() -> Iterator[None]:
-    """Use the plain versions, for work that takes less time than loading a kernel would."""
-    token = _paused.set(True)
+def paused(keep: Collection[str] = ()) -> Iterator[None]:
+    """Use the plain versions, for work that takes less time than loading a kernel would. The kernels `keep` run on."""
+    token = _only.set(keep)
     try:
         yield
     finally:
-        _paused.reset(token)
+        _only.reset(token)
 
 
 @contextmanager
@@ -62,7 +65,10 @@ def find(name: str, *tensors: Tensor) -> Any:
 
     Tracing, `torch.func` and forward-mode autodiff all have to see the operations, so they get the plain version.
     """
-    if not is_concrete(*tensors) or in_forward_mode() or _paused.get() or os.environ.get("TORCH_KUDIO_KERNELS") == "0":
+    if not is_concrete(*tensors) or in_forward_mode() or os.environ.get("TORCH_KUDIO_KERNELS") == "0":
+        return None
+    only = _only.get()
+    if only is not None and name not in only:
         return None
     for tensor in tensors:
         if tensor.numel() == 0:

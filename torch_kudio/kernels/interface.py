@@ -22,6 +22,10 @@ ZERO_COLUMN = 1e-10  # ESTOI's columns come from unit rows, so less power than t
 
 NEWTON_STEPS, NEWTON_TOLERANCE = 100, 1e-3  # For mel-cepstra. What a last step leaves is about its square.
 
+# ViSQOL's NSIM: the weights of a cell's side and corner neighbours in its local statistics, and what guards the terms.
+SIDE_WEIGHT, CORNER_WEIGHT = 0.0838251475442633, 0.0113033910173052
+INTENSITY_GUARD, STRUCTURE_GUARD = 1e-4, 4.5e-4
+
 KINDS = ("snr", "si_sdr", "sdi", "error")
 SPECTRAL_KINDS = ("magnitudes", "compressed", "moduli", "lsd", "clamped_lsd")
 LSD_KINDS = ("lsd", "clamped_lsd")

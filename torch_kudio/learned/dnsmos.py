@@ -165,8 +165,7 @@ def ratings(
         lengths = [signal.shape[-1]] * len(signal)
     else:
         lengths = lengths_or_full(signal, batch.lengths).tolist()
-    if signal.numel():
-        signal = conversion.convert(signal, change)
+    signal = conversion.convert(signal, change)
 
     windows: list[_Place] = []
     window_counts = []

@@ -4,22 +4,19 @@ import functools
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError, require
 from ..primitives import conversion
+from .pretrained import folder_stamp, hub_commit, loading, on_device
 
 DEFAULT_MODEL = "openai/whisper-large-v3-turbo"
 PIECE_SECONDS = 30
 BATCH = 16
 INSTALL = "'torch-kudio[asr]'"
-
-_in_use: WeakSet[torch.nn.Module] = WeakSet()  # The models that have been moved to the device of some clips.
 
 
 class _Pretrained(NamedTuple):
@@ -37,8 +34,8 @@ class Recognizer:
 
     def __init__(self, model: str | os.PathLike[str], language: str | None) -> None:
         name = os.fspath(model)
-        files = sorted(Path(name).glob("*")) if os.path.isdir(name) else []
-        stamp = repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+        files = folder_stamp(name)
+        stamp = repr(list(files))
         self.model, self.extractor, self.tokenizer, revision = _load(name, stamp)
 
         if files:  # A folder has no commit, so the sizes and times of its files stand for one.
@@ -84,8 +81,7 @@ class Recognizer:
         logging.set_verbosity_error()  # transformers remarks on its defaults at every call.
         try:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
-                model = self.model.to(device)
-                _in_use.add(model)
+                model = on_device(self.model, device)
                 features = self.extractor(arrays, sampling_rate=rate, return_tensors="pt").to(device)
                 if model.config.is_encoder_decoder:
                     tokens = model.generate(**features, do_sample=False, num_beams=1, **self.options)
@@ -95,50 +91,25 @@ class Recognizer:
             logging.set_verbosity(verbosity)
 
 
-def release_recognizers() -> None:
-    """Move the speech recognisers of WER and CER off the GPU, where the default one takes about 3 GB.
-
-    They stay loaded on the CPU, and go back to the GPU when they are next used. `ScoreCallback` calls this at the end
-    of each epoch. Recognisers that you pass as functions are not touched.
-
-    Example:
-        >>> import torch_kudio as tk
-        >>> tk.release_recognizers()
-    """
-    with torch.inference_mode(False):  # The weights must outlive a validation loop's inference mode.
-        for model in list(_in_use):
-            model.to("cpu")
-    _in_use.clear()
-
-
 @functools.lru_cache(maxsize=2)
 def _load(name: str, stamp: str) -> _Pretrained:
     """Load a model. `stamp` only makes the cache miss once a folder's files have changed."""
     transformers = require("transformers", "WER and CER", INSTALL)
     try:
-        # Loading draws random numbers, and builds tensors that must outlive any inference mode.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        with loading():
             generates = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder
             model_class = transformers.AutoModelForSpeechSeq2Seq if generates else transformers.AutoModelForCTC
             model = model_class.from_pretrained(name).float().eval()
             # `AutoProcessor` would also load a language model that is saved with these, which greedy decoding ignores.
             extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            return _Pretrained(model, extractor, tokenizer, _cached_commit(transformers, name))
+            return _Pretrained(model, extractor, tokenizer, hub_commit(transformers, name))
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(
             f"Cannot load the recogniser {name!r} ({cause}). Name a speech-recognition model of the Hugging Face hub, "
             "which must be reachable the first time, or its folder: --asr MODEL, or measure('wer', recognizer=MODEL)."
         ) from error
-
-
-def _cached_commit(transformers: Any, name: str) -> str | None:
-    """The commit of a model that has just been loaded. The hub's cache keeps its files in `snapshots/<commit>/`."""
-    if os.path.exists(name):
-        return None
-    folder = Path(transformers.utils.cached_file(name, "config.json", local_files_only=True)).parent
-    return folder.name if folder.parent.name == "snapshots" else None
 
 
 def _language_options(model: Any, name: str, language: str | None) -> dict[str, str]:

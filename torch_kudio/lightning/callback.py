@@ -20,7 +20,7 @@ from ..evaluation import scored_with
 from ..evaluation.report.report import Report
 from ..evaluation.row_format import check_names
 from ..evaluation.versions import package_versions
-from ..learned.recognition import release_recognizers
+from ..learned.pretrained import release_recognizers
 from ..measures import Measure
 from ..metrics import ledger
 from ..metrics.epoch import announce, from_all_ranks

@@ -15,6 +15,7 @@ from .learned import DNSMOSLoss
 from .phase import ConsistencyLoss, PhaseLoss
 from .source_weights import SourceWeightedLoss
 from .spectral import ComplexL1Loss, CompressedMSELoss, GainFittedL1Loss, LSDLoss, MelLoss, MRSTFTLoss, STFTDistanceLoss
+from .visqol import ViSQOLLoss
 from .waveform import (
     EPSLoss,
     ESTOILoss,
@@ -35,5 +36,5 @@ __all__ = [
     "AlignedLoss", "ComplexL1Loss", "CompressedMSELoss", "ConsistencyLoss", "DNSMOSLoss", "EPSLoss", "ESTOILoss",
     "GainFittedL1Loss", "L1Loss", "LSDLoss", "Loss", "MRSTFTLoss", "MSELoss", "MelLoss", "MixITLoss", "PESLoss",
     "PITLoss", "PhaseLoss", "SASDRLoss", "SDILoss", "SDRLoss", "SISDRLoss", "SNRLoss", "STFTDistanceLoss", "STOILoss",
-    "SegmentalSNRLoss", "SourceWeightedLoss", "SumLoss",
+    "SegmentalSNRLoss", "SourceWeightedLoss", "SumLoss", "ViSQOLLoss",
 ]  # fmt: skip

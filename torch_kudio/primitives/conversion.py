@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 from collections.abc import Callable
 from fractions import Fraction
 
@@ -30,6 +31,8 @@ def convert(signal: Tensor, change: Fraction) -> Tensor:
     signal = signal.to(torch.promote_types(signal.dtype, torch.float32))
     if change == 1 or not signal.shape[-1]:
         return signal
+    if signal.numel() == 0:  # torchaudio takes no empty batch.
+        return signal.new_empty(*signal.shape[:-1], math.ceil(signal.shape[-1] * change))
     if signal.is_cuda and signal.dtype != torch.float64:  # cuDNN would convolve float32 in TF32, 60 dB less exactly.
         return convert(signal.double(), change).float()
     up, down = change.as_integer_ratio()
@@ -42,6 +45,11 @@ def convert(signal: Tensor, change: Fraction) -> Tensor:
             part = resample(signal[..., first : start + block + margin].contiguous())
             parts.append(part[..., (start - first) // down * up :][..., : block // down * up])
     return torch.cat(parts, -1)
+
+
+def converted_lengths(lengths: Tensor, change: Fraction) -> Tensor:
+    """The lengths that `convert` gives to signals of these."""
+    return -(-lengths * change.numerator // change.denominator)
 
 
 def require_converter(sample_rate: int, target: int) -> None:

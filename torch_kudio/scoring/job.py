@@ -3,9 +3,13 @@
 import contextlib
 import functools
 import inspect
+import pkgutil
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import torch
 
 from ..callbacks.context import Context, PesqMemory
 from ..catalog.roles import roles_of
@@ -16,7 +20,8 @@ from ..custom.modules import in_eval_mode
 from ..errors import DependencyError, InputError, renumbering, warn
 from ..formulas import FormulaResult, Pending, Returned, Sharing, as_result
 from ..kernels.threads import beside_pool
-from ..measures import Measure
+from ..learned.pretrained import Model
+from ..measures import MAIN, Measure
 from ..scores import Scores
 from ..sources import with_sources_back
 from .aligning import Shift
@@ -69,6 +74,10 @@ class Job:
 
     def compute(self, measure: Measure) -> None:
         """Call one measure's formula. If it runs in worker processes, this only hands them the clips."""
+        twin = self._computed_like(measure)
+        if twin is not None:
+            self._results[measure] = twin
+            return
         # A user's function may change its tensors between two calls of ours, so no work is shared inside it.
         shared_work = self._shared_work if measure.built_in else None
         formula, parameters = _formula_of(measure)
@@ -112,6 +121,15 @@ class Job:
                     raise InputError(f"Two metrics fill the column {name!r}. Give {measure.name} another name.")
                 columns[name] = column
         return columns
+
+    def _computed_like(self, measure: Measure) -> FormulaResult | None:
+        """The result of a network that has already run, because another of its columns was named by itself."""
+        if measure.loader is None:
+            return None
+        for other, result in self._results.items():
+            if (other.source, other.settings) == (measure.source, measure.settings):
+                return result
+        return None
 
     def _warn_of_other_rate(self, measure: Measure) -> None:
         """A metric such as `STOILoss(16000)` holds a sample rate, and cannot be told that of the signals."""
@@ -173,7 +191,9 @@ class Job:
         return shift
 
     def _in_callers_layout(self, scores: Scores, measure: Measure) -> Scores:
-        """A metric such as SIR was given the sources as its last leading axis. Move that axis back in its scores."""
+        """Give every channel the score of their mix, or move the sources' axis back for a metric such as SIR."""
+        if measure.mixes_channels:
+            return Scores(scores.value.expand(self.shape).contiguous(), scores.skipped.expand(self.shape).contiguous())
         has_source_axis = scores.value.ndim == len(self.shape)
         return with_sources_back(scores, self.source_axis) if measure.axes == 1 and has_source_axis else scores
 
@@ -217,4 +237,16 @@ def _formula_of(measure: Measure) -> tuple[Callable[..., Returned], Mapping[str,
     if has_formula(function):
         return functools.partial(function.formula, **measure.options), inspect.signature(function.formula).parameters
     wrapped = CustomMetric(function, measure.name, measure.options, measure.axes, measure.whole)
-    return wrapped, _CUSTOM_PARAMETERS
+    if measure.loader is None:
+        return wrapped, _CUSTOM_PARAMETERS
+    return functools.partial(_with_model, wrapped, pkgutil.resolve_name(measure.loader)), _CUSTOM_PARAMETERS
+
+
+def _with_model(metric: CustomMetric, load: Callable[..., Model], **arguments: Any) -> FormulaResult:
+    """Call a function around a network, and name that network. It is loaded even for an empty batch."""
+    model = load(**metric.options)
+    with torch.no_grad():
+        scores = metric(**arguments)
+    if MAIN in scores:  # If no item has samples, the function is not called, and these scores stand for every key.
+        scores = defaultdict(functools.partial(scores.__getitem__, MAIN), scores)
+    return FormulaResult(scores, model.label_template, model.about)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..convention import Batch, PairLengths, WholePair, lengths_or_full, masked, moved
+from ..convention import Batch, PairLengths, WholePair, lengths_or_full, masked, moved, result_dtype
 from ..errors import InputError
 from ..formulas import shared
 from ..measures import Measure
@@ -78,6 +78,8 @@ class Signals:
             view = self.as_given
         else:
             view = self.estimate_alone
+        if measure.mixes_channels:
+            view = _with_channels_mixed(view, self.source_axis)
         view = self.at_rate_of(measure, view)
         return _with_sources_before_time(view, self.source_axis) if measure.axes == 1 else view
 
@@ -188,17 +190,19 @@ def _converted(view: View, sample_rate: int, target: int) -> View:
     """Each item as if it had been converted alone, without its padding."""
     conversion.require_converter(sample_rate, target)
     change = conversion.small_ratio(sample_rate, target)
-    estimate_lengths, reference_lengths = view.lengths if isinstance(view.lengths, tuple) else (view.lengths,) * 2
+    estimate_lengths, reference_lengths = _of_both(view.lengths)
 
     def convert(signal: Tensor, lengths: Any) -> Tensor:
-        return conversion.convert(masked(signal, lengths), change) if signal.numel() else signal
-
-    def converted_length(lengths: Tensor) -> Tensor:
-        return -(-lengths * change.numerator // change.denominator)
+        return conversion.convert(masked(signal, lengths), change)
 
     estimate = convert(view.estimate, estimate_lengths)
     reference = estimate if view.reference is view.estimate else convert(view.reference, reference_lengths)
-    return View(estimate, reference, _each(view.lengths, converted_length))
+    return View(estimate, reference, _each(view.lengths, lambda own: conversion.converted_lengths(own, change)))
+
+
+def _of_both(lengths: Any) -> tuple[Tensor | None, Tensor | None]:
+    """A view's lengths as those of the estimate and those of the reference."""
+    return lengths if isinstance(lengths, tuple) else (lengths, lengths)
 
 
 def _each(lengths: Any, function: Callable[[Tensor], Tensor]) -> PairLengths:
@@ -206,6 +210,21 @@ def _each(lengths: Any, function: Callable[[Tensor], Tensor]) -> PairLengths:
     if isinstance(lengths, tuple):
         return function(lengths[0]), function(lengths[1])
     return None if lengths is None else function(lengths)
+
+
+@shared
+def _with_channels_mixed(view: View, source_axis: int) -> View:
+    """The mean of each source's channels. Their axes, which lie between the sources and time, keep a size of 1."""
+    axes = tuple(range(source_axis + 1, -1))
+    if all(view.estimate.shape[axis] == 1 for axis in axes):
+        return view
+    estimate_lengths, reference_lengths = _of_both(view.lengths)
+
+    def mix(signal: Tensor, lengths: Tensor | None) -> Tensor:
+        return masked(signal, lengths).mean(axes, keepdim=True, dtype=result_dtype(signal, signal))
+
+    longest = _each(view.lengths, lambda own: own.amax([axis + 1 for axis in axes], keepdim=True))
+    return View(mix(view.estimate, estimate_lengths), mix(view.reference, reference_lengths), longest)
 
 
 @shared

@@ -78,6 +78,12 @@ def is_small(corpus: Corpus) -> bool:
     return True
 
 
+def first_rate(corpus: Corpus) -> int:
+    """The sample rate of the first recording that has a header, or 0."""
+    rates = (_header(RecordingToScore(recording, list(corpus.systems))).rate for recording in corpus.recordings)
+    return next((rate for rate in rates if rate), 0)
+
+
 def first_batch(clips: list[Clip], budget: int) -> list[Clip]:
     """As many of the first clips as share a layout and fit the budget, and at least one."""
     waveforms = time = 0

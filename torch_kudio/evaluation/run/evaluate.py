@@ -17,7 +17,7 @@ from ...errors import FailedFilesWarning, InputError, warn
 from ...measures import Measure, Output
 from ...scoring.runnable import try_out
 from .. import scored_with
-from ..audio.batches import is_small
+from ..audio.batches import first_rate, is_small
 from ..corpus.listing import Files, Held, PathLike
 from ..corpus.pairing import pair
 from ..corpus.recordings import Corpus
@@ -170,11 +170,11 @@ def evaluate(
     workers = worker_count(workers)
     ranks = Ranks(distributed)
     device = ranks.device(device)
-    models = try_out(run_settings.measures, None)
+    models = try_out(run_settings.measures, _rate_for_trial(corpus, settings))
 
     journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
     # The command's process ends after one run, and a small corpus is scored before the kernels would have loaded.
-    with kernels.paused() if is_command and is_small(corpus) else nullcontext():
+    with kernels.paused(keep=kernels.WORTH_LOADING) if is_command and is_small(corpus) else nullcontext():
         rows = score_files(corpus, run_settings, models, device, workers, journal, ranks, progress=progress)
         hints = corpus.hints + hints_in_rows(rows) + delay_hints(corpus, settings, rows) + stem_hints(corpus, settings)
     if museval_json is not None:
@@ -223,6 +223,15 @@ def _rate_of_scoring(corpus: Corpus, sample_rate: int | None, resample_to: int |
             raise InputError(f"sample_rate is {sample_rate} and resample_to is {resample_to}. For files, give one.")
         resample_to = sample_rate
     return None if resample_to is None else as_sample_rate(resample_to)
+
+
+def _rate_for_trial(corpus: Corpus, settings: Settings) -> int | None:
+    """The rate at which the metrics are tried before the run, so that a missing resampler stops it at once.
+
+    A file at an unusual rate, which some metric may refuse, must fail alone. So such a rate is not tried.
+    """
+    rate = settings.resample_to or first_rate(corpus)
+    return rate if 16_000 <= rate <= 48_000 else None
 
 
 def _warn_of_files_at_other_rates(rows: Sequence[Row], sample_rate: int) -> None:

@@ -1,6 +1,6 @@
 """numba kernels."""
 
 MODULES = (
-    "cepstra", "convolution", "correlation", "envelopes", "levinson", "moments", "peaks", "precision", "resampling",
-    "segments", "spectra", "tiles",
+    "cepstra", "convolution", "correlation", "envelopes", "gammatone", "levinson", "modulation", "moments", "nsim",
+    "peaks", "precision", "resampling", "segments", "spectra", "tiles",
 )  # fmt: skip
