@@ -305,6 +305,14 @@ def as_sample_rate(sample_rate: SampleRates) -> int:
     return positive_int(sample_rate, "sample_rate", MAX_SAMPLE_RATE)  # type: ignore[arg-type]
 
 
+def as_rate_from(least: int, sample_rate: SampleRates, metric: str) -> int:
+    """`as_sample_rate` for a metric that needs at least so many Hz."""
+    rate = as_sample_rate(sample_rate)
+    if rate < least:
+        raise InputError(f"sample_rate is {rate}, and {metric} needs at least {least}. Give it in Hz.")
+    return rate
+
+
 def rates_of(sample_rate: SampleRates) -> list[int]:
     """One rate or one for each clip, as a checked list."""
     given = sample_rate.tolist() if isinstance(sample_rate, (Tensor, np.ndarray)) else sample_rate

@@ -151,6 +151,8 @@ class Measure:
         muted: What an all-zero estimate scores, if that is a constant. The tests check it; it sets no score.
         resample_to: The sample rate to which the signals are converted for it, if any.
         mixes_channels: Whether it scores the mix of each source's channels. Every channel then holds that score.
+        ignores_delay: Whether a delay of the estimate leaves its score as it is, though it has a reference.
+        takes_prompt: Whether its reference only shows a voice, and may say something else at any length.
         loader: For a built-in metric that is a plain function around a network, and so is called like a user's: the
             "module:function" that takes its options, loads the network, and says what results record of it.
 
@@ -176,6 +178,8 @@ class Measure:
     muted: float | None = None
     resample_to: int | None = None
     mixes_channels: bool = False
+    ignores_delay: bool = False
+    takes_prompt: bool = False
     loader: str | None = None
 
     @property

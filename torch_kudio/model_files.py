@@ -40,6 +40,8 @@ class Published(NamedTuple):
 
     def find(self, path: str | os.PathLike[str] | None) -> ModelFile:
         """The user's file or, with None, the published one, which is downloaded once into torch.hub's folder."""
+        if not isinstance(path, (str, os.PathLike, type(None))):
+            raise InputError(f"Name {self.title} by a path, as in {self.option}, and not by {path!r}.")
         file = self._downloaded() if path is None else Path(path).expanduser()
         if not file.is_file():
             raise InputError(f"There is no file {file}. It should hold {self.title}, from {self.url}")

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import torch_kudio as tk
+from torch_kudio.primitives import conversion
 
 from ..support.corpora import RATE, command, corpus_fixture, noisy, rows_of, sentence, write  # noqa: F401
 from ..support.networks import model_options, nisqa_weights, speaker_model, visqol_models
@@ -137,22 +138,56 @@ def test_a_file_that_ends_early_is_noted_and_a_missing_one_fails(corpus):
     assert "ends well before" in rows.loc["long", "note"] and rows.loc["u1", "status"] == "failed"
 
 
-def test_the_resampler_is_needed_only_for_files_at_another_rate(corpus, capsys, monkeypatch):
+@pytest.mark.parametrize("rate", [8000, 48_000, 96_000])
+def test_the_resampler_is_needed_only_for_files_at_another_rate(corpus, capsys, monkeypatch, rate):
     monkeypatch.setitem(sys.modules, "torchaudio", None)
     for folder in ("music", "coded"):
-        write(corpus / folder / "a.wav", np.tile(sentence(0), 4), 48_000)
-    assert command(capsys, "score music coded --metrics", as_text("visqol_audio"))[0] == 0
-    status, out, error = command(capsys, "score music coded --metrics visqol_speech")
-    assert (status, out) == (2, "") and "needs torchaudio" in error
+        write(corpus / folder / "a.wav", np.tile(sentence(0), 4), rate)
+    status, out, error = command(capsys, "score music coded --metrics", "snr," + as_text("visqol_audio"))
+    if rate == 48_000:
+        assert status == 0
+    else:
+        assert (status, out) == (2, "") and f"Converting {rate} Hz to 48000 Hz needs torchaudio" in error
+
+
+def test_a_first_file_at_a_rate_that_a_metric_refuses_fails_alone(corpus):
+    for folder in ("clean", "good"):
+        write(corpus / folder / "0.wav", sentence(0), 20_000)
+    with pytest.warns(tk.KudioWarning):
+        assert rows_of(tk.evaluate("clean", "good", metrics="mcd"))["status"].tolist() == ["failed"] + ["ok"] * 4
+
+
+def test_a_delay_gets_a_hint_only_if_a_metric_suffers(corpus, capsys):
+    write(corpus / "late/u0.wav", np.concatenate([np.zeros(200, np.float32), sentence(0)]))
+    write(corpus / "one/u0.wav", sentence(0))
+    assert "--align" not in command(capsys, "score one late --metrics visqol_speech,srmr")[2]
+    assert "--align" in command(capsys, "score one late --metrics visqol_speech,snr")[2]
+
+
+def test_an_estimate_that_loses_its_upper_band_gets_a_hint(corpus, capsys):
+    pytest.importorskip("torchaudio")
+    write(corpus / "phone/u0.wav", sentence(0)[::2], 8000)
+    assert "--no-reference" in command(capsys, "score phone good --metrics snr,srmr")[2]
+    assert "--no-reference" not in command(capsys, "score phone good --metrics snr")[2]
+
+
+def test_a_name_of_visqol_keeps_its_kind():
+    with pytest.raises(tk.InputError, match="has its own mode"):
+        tk.measure("visqol_speech(mode='audio')")
+    assert tk.measure("visqol_audio(mode='audio')").options == tk.measure(tk.visqol, mode="audio").options
 
 
 @pytest.mark.slow
-def test_a_speakers_reference_may_have_any_length(corpus, capsys):
-    write(corpus / "prompts/u0.wav", np.tile(sentence(5), 4))
-    metric = f"speaker_similarity(model={speaker_model()!r})"
-    assert command(capsys, "score prompts good --json out.json --metrics", metric)[0] == 0
-    expected = tk.score(noisy(sentence(0), 10), np.tile(sentence(5), 4), RATE, metric)["speaker_similarity"]
-    assert tk.Report.load("out.json").per_file["speaker_similarity"].item() == pytest.approx(expected.item(), abs=1e-5)
+def test_a_prompt_may_have_any_length_and_rate(corpus, capsys):
+    prompt, estimate = np.tile(sentence(5), 4), noisy(sentence(0), 10)
+    write(corpus / "prompts/u0.wav", prompt, 8000)
+    metrics = f"speaker_similarity(model={speaker_model()!r}),srmr"
+    assert command(capsys, "score prompts good --json out.json --metrics", metrics)[0] == 0
+    prompt = conversion.convert(torch.from_numpy(prompt), conversion.small_ratio(8000, RATE))
+    row = rows_of(tk.Report.load("out.json")).loc["u0"]
+    for name, expected in tk.score(estimate, prompt, RATE, metrics).items():
+        assert row[name] == pytest.approx(expected.item(), abs=1e-5)
+    assert not isinstance(row.get("note"), str) or row["note"] == ""
 
 
 @pytest.mark.slow

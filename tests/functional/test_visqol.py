@@ -14,9 +14,12 @@ from torch.testing import assert_close
 import torch_kudio as tk
 from torch_kudio.functional.visqol import mappings, matching
 from torch_kudio.functional.visqol.modes import Mode
-from torch_kudio.primitives import conversion, gammatone
+from torch_kudio.functional.visqol.spectrograms import spectrograms
+from torch_kudio.functional.visqol.waveforms import Waveforms, find_delays
+from torch_kudio.primitives import conversion, gammatone, numerics
 
 from ..properties.test_devices import Operations
+from ..support.cases import assert_same, with_gradients
 from ..support.networks import visqol_models
 
 RATE = 16_000
@@ -252,15 +255,27 @@ def test_the_loss_is_the_ports_nsim_of_whole_spectrograms():
     pytest.importorskip("visqol")
     from visqol.nsim import measure_patch_similarity
 
-    from torch_kudio.functional.visqol.spectrograms import spectrograms
-    from torch_kudio.functional.visqol.waveforms import Waveforms
-
     e, r = speech(seconds=1)
     pair = [Waveforms(x, torch.tensor([RATE])) for x in (e * r.norm() / e.norm(), r)]
     of_e, of_r = (image.levels[0].numpy() for image in spectrograms(*pair, Mode("speech", RATE)))
     expected = 1 - measure_patch_similarity(of_r, of_e).similarity
     assert tk.losses.ViSQOLLoss(RATE)(3 * e, r).item() == pytest.approx(expected, abs=1e-6)
     assert tk.losses.ViSQOLLoss(RATE)(r, r).item() == pytest.approx(0, abs=1e-12)
+
+
+def test_autocast_leaves_the_loss_alone_on_a_device_without_float64(monkeypatch):
+    e, r = (x.float() for x in speech(seconds=1))
+    expected = with_gradients(tk.losses.ViSQOLLoss(RATE), e, r)
+    monkeypatch.setattr(numerics, "WITHOUT_FLOAT64", ("cpu",))
+    with torch.autocast("cpu", torch.float16):
+        loss = tk.losses.ViSQOLLoss(RATE)(e.requires_grad_(), r)
+    assert_same((loss.detach(), *torch.autograd.grad(loss, e)), expected[:2], 2e-5)
+
+
+def test_of_equal_peaks_the_smallest_delay_wins(form):
+    tone = torch.tensor([0.0, 1, 0, -1], dtype=torch.float64).repeat(1, 10_000)
+    estimate = Waveforms(tone * (torch.arange(40_000) < 30_000), torch.tensor([30_000]))
+    assert find_delays(estimate, Waveforms(tone, torch.tensor([40_000]))).item() == 0
 
 
 def test_the_loss_converts_padded_clips_and_warns_of_short_crops():

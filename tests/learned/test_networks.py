@@ -56,7 +56,7 @@ def test_nisqa_is_torchmetrics_on_each_clip_alone(rate, monkeypatch):
     assert_close(torch.stack(list(scores.values()), -1), expected)
 
 
-@pytest.mark.filterwarnings("ignore:n_fft")
+@pytest.mark.filterwarnings("error:n_fft")
 def test_nisqa_s_limits():
     measure = tk.measure("nisqa_mos", weights=nisqa_weights())
     clip = speech(60)[0][0]
@@ -158,8 +158,20 @@ def test_a_speaker_model_is_recorded_by_its_weights_or_its_commit(tmp_path, monk
     assert recorded == {"speaker_similarity": "lab/voices@1234abcd"}
 
 
-def test_a_model_without_x_vector_layers_is_refused(tmp_path):
-    for folder, cause in ((speaker_model(architecture="WavLMModel"), "no trained x-vector"), (tmp_path, "Cannot load")):
+def test_a_model_that_lacks_weights_is_refused(tmp_path):
+    incomplete = shutil.copytree(speaker_model(), tmp_path / "incomplete")
+    from safetensors.torch import load_file, save_file
+
+    weights = load_file(incomplete / "model.safetensors")
+    kept = {key: tensor.clone() for key, tensor in weights.items() if not key.startswith("projector")}
+    save_file(kept, incomplete / "model.safetensors", {"format": "pt"})
+    causes = {
+        speaker_model(architecture="WavLMModel"): "lacks",
+        incomplete: "lacks 2",
+        tmp_path: "Cannot",
+        None: "name",
+    }
+    for folder, cause in causes.items():
         with pytest.raises(tk.InputError, match=cause):
             tk.metrics.Score(tk.measure("speaker_similarity", model=folder), RATE)
 

@@ -65,6 +65,7 @@ def _visqol(name: str, extra: str | None = None, **options: str) -> Measure:
         options=options,
         whole=True,
         mixes_channels=True,
+        ignores_delay=True,
         extra=extra,
         muted=1.0,
     )
@@ -242,6 +243,8 @@ _ENTRIES = (
         "speaker_similarity",
         Output("speaker_similarity", label="Speaker sim.", decimals=3),
         resample_to=16_000,
+        ignores_delay=True,
+        takes_prompt=True,
         extra="speaker",
         muted=0.0,
     ),

@@ -239,6 +239,13 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
         if entry.built_in and isinstance(parameters[name].default, bool) and isinstance(options[name], str):
             raise InputError(f"{name} of {entry.name} is True or False, without quotes, not {options[name]!r}.")
 
+    if entry.source == CATALOG["visqol_speech"].source and entry.name in CATALOG:
+        for name in options.keys() & {"mode", "mapping"}:
+            if options[name] != entry.options.get(name, parameters[name].default):
+                raise InputError(
+                    f"{entry.name} has its own {name}. Name visqol_speech, visqol_lattice or visqol_audio."
+                )
+
     entry = replace(entry, options={**entry.options, **options})
     if not entry.built_in and not roles_of(entry.function, entry.options).takes_reference:  # An option fills it.
         return replace(entry, against=None, whole=True)

@@ -14,6 +14,8 @@ def with_option(measures: Sequence[Measure], name: str, value: Any, only: Measur
     taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
     if only is not None:
         taking_it = [entry for entry in taking_it if entry.source == only.source]
+        if not taking_it:
+            raise InputError(f"{only.name} is not among the metrics, so {value!r} would not be used. Check --metrics.")
     if not taking_it:
         raise InputError(f"None of the metrics takes a {name}, so {value!r} would not be used. Check --metrics.")
     for entry in taking_it:

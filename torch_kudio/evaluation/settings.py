@@ -50,6 +50,12 @@ class Settings:
         """Whether some metric compares a transcript with what was said."""
         return any(measure.against == "text" for measure in self.measures)
 
+    @property
+    def references_are_prompts(self) -> bool:
+        """Whether the references only show a voice, so that they need not fit the estimates."""
+        comparing = [measure for measure in self.measures if measure.against == "reference"]
+        return bool(comparing) and all(measure.takes_prompt for measure in comparing)
+
     def check(self, corpus: Corpus, *, text_given: bool, museval_json: bool) -> None:
         """Refuse options that do not go with each other, with the metrics or with the corpus.
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..convention import Batch, Lengths, Signal, as_batch, as_sample_rate, masked
-from ..errors import InputError
+from ..convention import Batch, Lengths, Signal, as_batch, as_rate_from, masked
 from ..formulas import metric, shared
 from ..kernels.interface import FRAME, HOP, SEGMENT
 from ..kernels.opaque import opaque
@@ -83,10 +82,7 @@ def estoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Len
 
 def as_stoi_rate(sample_rate: int) -> int:
     """A sample rate that STOI can work at, checked."""
-    sample_rate = as_sample_rate(sample_rate)
-    if sample_rate < MIN_SAMPLE_RATE:
-        raise InputError(f"sample_rate is {sample_rate}, and STOI needs at least {MIN_SAMPLE_RATE}. Give it in Hz.")
-    return sample_rate
+    return as_rate_from(MIN_SAMPLE_RATE, sample_rate, "STOI")
 
 
 def least_samples(sample_rate: int) -> int:

@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..convention import Lengths, Signal, as_batch, as_sample_rate, lengths_or_full, masked, moved
-from ..errors import InputError
+from ..convention import Lengths, Signal, as_batch, as_rate_from, lengths_or_full, masked, moved
 from ..formulas import FormulaResult, metric
 from ..measures import MAIN
 from ..primitives import gammatone, modulation
 from ..primitives.groups import groups_of_rows
-from ..primitives.numerics import constant, divide, table_of
-from ..scores import judge
+from ..primitives.numerics import WITHOUT_FLOAT64, constant, divide, table_of
+from ..scores import Scores, judge
 
 _USUAL_RATE = 16_000
 _LEAST_RATE = 4000
@@ -50,12 +49,12 @@ def srmr(estimate: Signal, sample_rate: int, *, lengths: Lengths = None) -> Form
         >>> print(f"{tk.srmr(clean, 16000).item():.1f}")
         4.5
     """
-    sample_rate = as_sample_rate(sample_rate)
-    if sample_rate < _LEAST_RATE:
-        raise InputError(f"sample_rate is {sample_rate}, and SRMR needs at least {_LEAST_RATE}. Give it in Hz.")
+    sample_rate = as_rate_from(_LEAST_RATE, sample_rate, "SRMR")
     batch = as_batch(estimate, estimate, lengths)
     signal = masked(batch.estimate.detach(), batch.lengths).to(batch.dtype)
     own_lengths = lengths_or_full(signal, batch.lengths)
+    if signal.device.type in WITHOUT_FLOAT64:  # Older releases of torch lack `cummax` there.
+        signal, own_lengths = signal.cpu(), own_lengths.cpu()
     peaks = pad(signal, (0, 1)).abs().amax(-1)  # The time axis may be empty.
     is_too_short = own_lengths < math.ceil(_WINDOW_SECONDS * sample_rate)
 
@@ -65,7 +64,8 @@ def srmr(estimate: Signal, sample_rate: int, *, lengths: Lengths = None) -> Form
         speech, speech_lengths = _without_silence(signal[rows] / peaks[rows, None], sample_rate)
         ratios[rows] = _ratio(speech, speech_lengths, sample_rate).to(ratios.dtype)
 
-    scores = judge(ratios, is_too_short, witness=peaks).shaped(batch.shape, batch.dtype)
+    value, skipped = judge(ratios, is_too_short, witness=peaks)
+    scores = Scores(value.to(batch.estimate.device), skipped.to(batch.estimate.device)).shaped(batch.shape, batch.dtype)
     return FormulaResult({MAIN: scores}, None if sample_rate == _USUAL_RATE else f"{{}} (at {sample_rate} Hz)")
 
 

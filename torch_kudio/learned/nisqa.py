@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -31,7 +32,9 @@ def nisqa(estimate: Tensor, sample_rate: int, *, weights: str | os.PathLike[str]
     for item, clip in enumerate(estimate.float().cpu()):
         if not clip.isfinite().all():
             continue
-        spectrogram = _torchmetrics()._get_librosa_melspec(clip[None].numpy(), sample_rate, model.front_end)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "n_fft=.* is too large")  # The window within that FFT is far shorter.
+            spectrogram = _torchmetrics()._get_librosa_melspec(clip[None].numpy(), sample_rate, model.front_end)
         frames = spectrogram.shape[-1]
         if frames >= model.front_end["ms_seg_length"]:
             settings = model.front_end | {"ms_max_segments": frames}  # The authors' own limit is 52 s.

@@ -1,12 +1,16 @@
 """What the metrics on pretrained networks share: loading one, naming its revision, and moving it between devices."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
+
+# A `transformers` network needs these weights only in training, so a checkpoint may lack them.
+TRAINING_ONLY = ("masked_spec_embed", "classifier.", "objective.")
 
 _in_use: WeakSet[torch.nn.Module] = WeakSet()  # The networks that have been moved to the device of some clips.
 
@@ -64,3 +68,14 @@ def hub_commit(transformers: Any, name: str) -> str | None:
         return None
     folder = Path(transformers.utils.cached_file(name, "config.json", local_files_only=True)).parent
     return folder.name if folder.parent.name == "snapshots" else None
+
+
+def names_for_results(network: torch.nn.Module, name: str, commit: str | None) -> tuple[str, str]:
+    """`about` and `label_template` for a `transformers` network. A folder has no commit, so its weights are hashed."""
+    if commit is not None:
+        return f"{name}@{commit[:8]}", f"{{}} ({Path(name).name}@{commit[:8]})"
+    digest = hashlib.sha256()
+    for key, tensor in sorted(network.state_dict().items()):
+        if not any(part in key for part in TRAINING_ONLY):
+            digest.update(tensor.float().cpu().numpy().tobytes())
+    return f"{name}, weights {digest.hexdigest()[:16]}", f"{{}} (weights {digest.hexdigest()[:8]})"

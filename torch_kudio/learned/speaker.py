@@ -1,17 +1,15 @@
 """The similarity of two voices: the cosine between their embeddings by an x-vector model of `transformers`."""
 
 import functools
-import hashlib
 import math
 import os
-from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, pad
 
 from ..errors import InputError, require
-from .pretrained import Model, folder_stamp, hub_commit, loading, on_device
+from .pretrained import TRAINING_ONLY, Model, folder_stamp, hub_commit, loading, names_for_results, on_device
 
 DEFAULT_MODEL = "microsoft/wavlm-base-plus-sv"
 _RATE = 16_000
@@ -37,13 +35,17 @@ def _embedding(clip: Tensor, model: Model) -> Tensor:
     clip = pad(clip.float(), (0, max(_LEAST_SAMPLES - len(clip), 0)))
     embeddings = []
     for piece in clip.tensor_split(math.ceil(len(clip) / _LONGEST_PIECE)):
-        inputs = model.front_end(piece.cpu().numpy(), sampling_rate=_RATE, return_tensors="pt")
+        inputs = model.front_end(
+            piece.cpu().numpy(), sampling_rate=_RATE, return_tensors="pt", return_attention_mask=False
+        )
         embeddings.append(network(**inputs.to(clip.device)).embeddings[0])
     return torch.stack(embeddings).mean(0)
 
 
 def load(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Model:
     """A model of the Hugging Face hub by its name, or one in a folder."""
+    if not isinstance(model, (str, os.PathLike)):
+        raise InputError(f"model must be a model's name or its folder, not {model!r}. For the default, leave it out.")
     name = os.path.expanduser(model)
     return _load(name, folder_stamp(name))
 
@@ -58,30 +60,16 @@ def _load(name: str, stamp: object) -> Model:
                 name, trust_remote_code=False, output_loading_info=True
             )
         extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
-        if any(key.startswith("tdnn") for key in report["missing_keys"]):  # transformers would make up those weights.
-            raise ValueError("it has no trained x-vector layers")
+        missing = sorted(key for key in report["missing_keys"] if not any(part in key for part in TRAINING_ONLY))
+        if missing:  # transformers would make them up.
+            raise ValueError(f"it lacks {len(missing)} trained weights, such as {missing[-1]}")
         if extractor.sampling_rate != _RATE:
             raise ValueError(f"it works at {extractor.sampling_rate} Hz, and not at {_RATE}")
-        commit = hub_commit(transformers, name)
+        names = names_for_results(network, name, hub_commit(transformers, name))
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(
             f"Cannot load the speaker model {name!r} ({cause}). Name an x-vector model of the Hugging Face hub, which "
             "must be reachable the first time, or its folder: speaker_similarity(model='MODEL')."
         ) from error
-
-    if commit is not None:
-        return Model(
-            network.float().eval(), f"{name}@{commit[:8]}", f"{{}} ({Path(name).name}@{commit[:8]})", extractor
-        )
-    digest = _digest_of_weights(network)
-    return Model(network.float().eval(), f"{name}, weights {digest}", f"{{}} (weights {digest[:8]})", extractor)
-
-
-def _digest_of_weights(network: torch.nn.Module) -> str:
-    """A folder has no commit. This is the same wherever it is copied to."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(network.state_dict().items()):
-        if "masked_spec_embed" not in name:  # Only training uses it, and it is random if the folder lacks it.
-            digest.update(tensor.float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]
+    return Model(network.float().eval(), *names, extractor)

@@ -79,6 +79,7 @@ def frame_powers(signal: Tensor, bank: Bank, size: int, hop: int, *, differentia
 
 
 def _frame_powers(signal: Tensor, window: Tensor, sections: Tensor, hop: int, bank: Bank) -> Tensor:
+    """By FFT. Only the kernel, which gets the same arguments, needs the `sections`."""
     size = len(window)
     bin_weights = constant(_bin_weights, signal, signal.dtype, bank, size)
     tail_map = constant(_tail_map, signal, signal.dtype, bank, size)
@@ -86,8 +87,8 @@ def _frame_powers(signal: Tensor, window: Tensor, sections: Tensor, hop: int, ba
     def powers_of(frames: Tensor) -> Tensor:
         windowed = frames * window
         spectrum = torch.view_as_real(torch.fft.rfft(windowed, fft_size(2 * size)))
-        whole = spectrum.square().flatten(-2) @ bin_weights
-        tail = (windowed @ tail_map).square().unflatten(-1, (bank.bands, _STATES)).sum(-1)
+        whole = _product(spectrum.square().flatten(-2), bin_weights)
+        tail = _product(windowed, tail_map).square().unflatten(-1, (bank.bands, _STATES)).sum(-1)
         return (whole - tail) / size
 
     frames = signal.unfold(-1, size, hop)
@@ -97,6 +98,13 @@ def _frame_powers(signal: Tensor, window: Tensor, sections: Tensor, hop: int, ba
     for rows in frames.split(rows_at_once):
         powers.append(torch.cat([powers_of(block) for block in rows.split(frames_at_once, dim=1)], dim=1))
     return torch.cat(powers).mT
+
+
+def _product(rows: Tensor, table: Tensor) -> Tensor:
+    if table.dtype == torch.float64:  # Autocast leaves that alone.
+        return rows @ table
+    with torch.autocast(table.device.type, enabled=False):
+        return rows @ table
 
 
 def _hann(device: torch.device, size: int) -> Tensor:

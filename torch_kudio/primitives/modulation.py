@@ -43,7 +43,7 @@ def _energies(
     lengths: Tensor,
     bank: Bank,
 ) -> Tensor:
-    """By FFT, which needs neither table of coefficients."""
+    """By FFT. Only the kernel, which gets the same arguments, needs the coefficients `sections` and `filters`."""
     time = signal.shape[-1]
     size = fft_size(time + _RINGING_SECONDS * bank.sample_rate)
     responses = _frequency_responses(signal, size, bank.sample_rate)
@@ -53,7 +53,7 @@ def _energies(
         for response in responses:
             output = torch.fft.irfft(spectrum * response, size)[:, :time]
             sums.append(output.square_().mul_(weights).sum(-1))
-    return torch.stack(sums, -1).unflatten(-1, (bank.bands, -1)).to(filters.dtype)
+    return torch.stack(sums, -1).unflatten(-1, (bank.bands, -1)).to(widest(signal))
 
 
 def _frequency_responses(like: Tensor, size: int, sample_rate: int) -> list[Tensor]:

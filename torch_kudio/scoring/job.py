@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import pkgutil
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 
 from ..callbacks.context import Context, PesqMemory
+from ..catalog import CATALOG
 from ..catalog.roles import roles_of
 from ..catalog.signatures import has_formula
 from ..convention import TimeIsLast
@@ -239,14 +239,15 @@ def _formula_of(measure: Measure) -> tuple[Callable[..., Returned], Mapping[str,
     wrapped = CustomMetric(function, measure.name, measure.options, measure.axes, measure.whole)
     if measure.loader is None:
         return wrapped, _CUSTOM_PARAMETERS
-    return functools.partial(_with_model, wrapped, pkgutil.resolve_name(measure.loader)), _CUSTOM_PARAMETERS
+    return functools.partial(_with_model, measure, wrapped), _CUSTOM_PARAMETERS
 
 
-def _with_model(metric: CustomMetric, load: Callable[..., Model], **arguments: Any) -> FormulaResult:
+def _with_model(measure: Measure, metric: CustomMetric, **arguments: Any) -> FormulaResult:
     """Call a function around a network, and name that network. It is loaded even for an empty batch."""
-    model = load(**metric.options)
+    model: Model = pkgutil.resolve_name(str(measure.loader))(**measure.options)
     with torch.no_grad():
         scores = metric(**arguments)
-    if MAIN in scores:  # If no item has samples, the function is not called, and these scores stand for every key.
-        scores = defaultdict(functools.partial(scores.__getitem__, MAIN), scores)
+    if MAIN in scores:  # If no item has samples, the function is not called, and these scores stand for all outputs.
+        entry = next(entry for entry in CATALOG.values() if entry.source == measure.source)
+        scores = {output.key: scores[MAIN] for output in entry.outputs}
     return FormulaResult(scores, model.label_template, model.about)

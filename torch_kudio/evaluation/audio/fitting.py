@@ -83,6 +83,20 @@ def fitted(estimate: Audio, reference: Audio, rows: list[Row]) -> np.ndarray:
     return samples
 
 
+def at_rate(audio: Audio, rate: int) -> Audio:
+    """The same audio at another sample rate."""
+    return audio if audio.rate == rate else audio._replace(samples=decoding.convert(audio, rate), rate=rate)
+
+
+def advise_on_lost_band(rows: list[Row], rate: int) -> None:
+    """For an estimate that has been converted down to its reference's rate, in a run that also scores it by itself."""
+    for row in rows:
+        row.advice.append(
+            f"has files that are converted down to their references' {rate} Hz, also for the metrics that need no "
+            "reference. To score those on the files as they are, run them with --no-reference."
+        )
+
+
 def _notes_of(audio: Audio) -> list[str]:
     return audio.note.split("; ") if audio.note else []
 

@@ -130,16 +130,22 @@ class ClipLoader:
         if references:
             fitting.record_format(rows, references)
         estimates = fitting.checked(decoded_estimates)
-        if not references:
+        are_prompts = self.settings.references_are_prompts
+        if are_prompts:  # A prompt's rate must not change what the other metrics hear of the estimate.
+            references = [fitting.at_rate(reference, estimates[0].rate) for reference in references]
+        if are_prompts or not references:
             fitting.record_format(rows, estimates)
         standard = references[0] if references else estimates[0]  # The others must fit this one.
 
-        for estimate in estimates:
-            clip.misfit = clip.misfit or fitting.misfit_in_length(estimate, standard, clip.search)
+        if not are_prompts:
+            for estimate in estimates:
+                clip.misfit = clip.misfit or fitting.misfit_in_length(estimate, standard, clip.search)
         if clip.misfit and not any(measure.whole for measure in self.settings.measures):
             raise BadFile(clip.misfit)
 
         fitted = [fitting.fitted(estimate, standard, rows) for estimate in estimates]
+        if estimates[0].rate > standard.rate and any(measure.against is None for measure in self.settings.measures):
+            fitting.advise_on_lost_band(rows, standard.rate)
         channels = max(len(fitted[0]), len(standard.samples))
         clip.estimates = fitting.with_channels(fitted, channels)
         clip.references = fitting.with_channels([reference.samples for reference in references], channels)

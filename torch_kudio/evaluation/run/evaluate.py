@@ -12,7 +12,8 @@ from ... import kernels, scoring
 from ...callbacks.pool import worker_count
 from ...catalog import OUTPUTS
 from ...catalog.selection import Metrics
-from ...convention import as_sample_rate
+from ...catalog.signatures import parameters_of
+from ...convention import MAX_SAMPLE_RATE, as_sample_rate
 from ...errors import FailedFilesWarning, InputError, warn
 from ...measures import Measure, Output
 from ...scoring.runnable import try_out
@@ -170,7 +171,7 @@ def evaluate(
     workers = worker_count(workers)
     ranks = Ranks(distributed)
     device = ranks.device(device)
-    models = try_out(run_settings.measures, _rate_for_trial(corpus, settings))
+    models = _try_out(run_settings, corpus)
 
     journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
     # The command's process ends after one run, and a small corpus is scored before the kernels would have loaded.
@@ -225,13 +226,19 @@ def _rate_of_scoring(corpus: Corpus, sample_rate: int | None, resample_to: int |
     return None if resample_to is None else as_sample_rate(resample_to)
 
 
-def _rate_for_trial(corpus: Corpus, settings: Settings) -> int | None:
-    """The rate at which the metrics are tried before the run, so that a missing resampler stops it at once.
+def _try_out(settings: Settings, corpus: Corpus) -> dict[str, str]:
+    """Try the metrics before the run, and give their models by their names.
 
-    A file at an unusual rate, which some metric may refuse, must fail alone. So such a rate is not tried.
+    A metric that converts all signals to a rate of its own is tried at the first file's, so that a missing resampler
+    stops the run at once. The others are not: a file at a rate that they refuse must fail alone.
     """
     rate = settings.resample_to or first_rate(corpus)
-    return rate if 16_000 <= rate <= 48_000 else None
+    is_plausible = 8000 <= rate <= MAX_SAMPLE_RATE
+    models: dict[str, str] = {}
+    for measure in settings.measures:
+        converts = measure.built_in and (measure.resample_to or "resample" in parameters_of(measure.function))
+        models |= try_out([measure], rate if converts and is_plausible else None)
+    return models
 
 
 def _warn_of_files_at_other_rates(rows: Sequence[Row], sample_rate: int) -> None:

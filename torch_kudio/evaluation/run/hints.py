@@ -25,7 +25,7 @@ def hints_in_rows(rows: Sequence[Row]) -> list[str]:
 
 def delay_hints(corpus: Corpus, settings: Settings, rows: Sequence[Row]) -> list[str]:
     """A hint for each system whose files plainly lag or lead their references, by another delay than was given."""
-    if not corpus.has_reference:
+    if all(measure.against != "reference" or measure.ignores_delay for measure in settings.measures):
         return []
     loader = ClipLoader(corpus, settings)
     scored = {(row.system, row.id) for row in rows if row.status == "ok"}

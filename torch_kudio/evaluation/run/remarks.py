@@ -52,7 +52,7 @@ def describe_signals(clips: Sequence[Clip], signals: Signals, settings: Settings
                 for place, is_clear in enumerate(delays.clear.tolist()):
                     if not is_clear:
                         _note_unclear_delay(row, estimates[place], references[place], cuts_files)
-            if comparing and uneven[index, sources].any():
+            if comparing and not settings.references_are_prompts and uneven[index, sources].any():
                 row.add_note(f"lengths differ, {remedy}")
             _note_silence(row, estimates, references)
             if settings.permute:

@@ -98,9 +98,12 @@ class _Regression(NamedTuple):
 def _read_regression(file: ModelFile, bands: int) -> _Regression:
     """LIBSVM's format has a header, and then a line for each vector: its weight, and pairs of `index:value`."""
     try:
-        head, body = file.path.read_text(encoding="utf-8-sig").split("\nSV\n")
-        header = dict(line.split(maxsplit=1) for line in head.splitlines())
-        lines = [line.split() for line in body.strip().splitlines()]
+        all_lines = [line.split() for line in file.path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+        if ["SV"] not in all_lines:
+            raise ValueError("it has no support vectors")
+        end_of_header = all_lines.index(["SV"])
+        header = {line[0]: line[1] for line in all_lines[:end_of_header]}
+        lines = all_lines[end_of_header + 1 :]
         if header["kernel_type"] != "rbf" or int(header["total_sv"]) != len(lines):
             raise ValueError("it has another kernel, or is incomplete")
         vectors = np.zeros((len(lines), bands))

@@ -24,8 +24,8 @@ from .spectrograms import spectrograms
 from .waveforms import Waveforms
 
 _CUT_SHORT = (
-    "The estimate of {} ends well before its reference. ViSQOL leaves the rest of the reference out, so what is "
-    "missing does not lower the score."
+    "The estimate of {} ends well before its reference. ViSQOL leaves the rest of the reference out, so the "
+    "score may not show what is missing."
 )
 
 
@@ -56,7 +56,8 @@ def visqol(
 
     Args:
         estimate: The signal to score, as `(..., time)`. Each row is scored by itself, so mix any channels first.
-        reference: The clean signal, as `(..., time)` in [-1, 1]. Its level matters, and the estimate's does not.
+        reference: The clean signal, as `(..., time)` in [-1, 1]. A quiet one raises the score, as what lies under
+            -90 dB full scale does not count. The estimate's level does not matter.
         sample_rate: In Hz, from 4000 up.
         lengths: For a padded batch, each item's length in samples, such as `(batch,)` integers, or a pair
             `(estimate_lengths, reference_lengths)`.

@@ -12,6 +12,8 @@ from ...primitives import conversion
 from ...primitives.correlation import correlate_centred
 from ...primitives.numerics import divide, fft_size, root, widest
 
+_TIE = 1e-14  # Each sample of delay costs this share of the peak, so that rounding does not choose among equal peaks.
+
 
 class Waveforms(NamedTuple):
     """`(items, time)` samples with zeros for padding, and each row's length."""
@@ -60,11 +62,15 @@ def aligned(estimate: Waveforms, reference: Waveforms) -> Waveforms:
 def find_delays(estimate: Waveforms, reference: Waveforms) -> Tensor:
     """How many samples late each estimate is, by the peak of the envelopes' cross-correlation.
 
-    A delay of over half the reference's length, either way, counts as none.
+    A delay of over half the reference's length, either way, counts as none. Of equal peaks, as a steady tone has, the
+    smallest delay wins.
     """
     time = reference.samples.shape[-1]
     lags = Lags(first=1 - time, size=time + estimate.samples.shape[-1] - 1, dtype=torch.float64)
-    peaks, places = _cross_correlation(_envelope(reference), _envelope(estimate), lags).max(-1)
+    correlation = _cross_correlation(_envelope(reference), _envelope(estimate), lags)
+    distances = torch.arange(lags.first, lags.first + lags.size, dtype=torch.float64, device=correlation.device).abs_()
+    correlation.addcmul_(correlation.amax(-1, keepdim=True).abs(), distances, value=-_TIE)
+    peaks, places = correlation.max(-1)
     delays = places + lags.first
     return delays.masked_fill((2 * delays.abs() > reference.lengths) | (peaks == 0), 0)
 

@@ -8,10 +8,10 @@ from torch.nn.functional import pad
 from ..interface import rows
 from .launch import Kernel, empty, helper, threads_for
 from .memory import at
-from .simd import VECTOR_BYTES, load, store, zeros_like
+from .simd import FLOAT64_LANES as LANES
+from .simd import load, store, zeros_like
 from .team import share
 
-LANES = VECTOR_BYTES // 8
 OFFSET = 1e-40  # Added to the input, it keeps the states out of the slow, denormal range when a frame falls silent.
 
 

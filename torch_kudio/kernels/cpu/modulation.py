@@ -13,9 +13,10 @@ from torch.nn.functional import pad
 
 from .elementary import root
 from .fft import clear
-from .gammatone import LANES, OFFSET
+from .gammatone import OFFSET
 from .launch import Kernel, empty, helper, threads_for
 from .memory import at
+from .simd import FLOAT64_LANES as LANES
 from .simd import load, store, zeros_like
 from .team import seat, share
 

@@ -9,10 +9,9 @@ from ..interface import CORNER_WEIGHT, INTENSITY_GUARD, SIDE_WEIGHT, STRUCTURE_G
 from .elementary import root
 from .launch import Kernel, empty, helper, threads_for
 from .memory import at
-from .simd import VECTOR_BYTES, load, store, zeros_like
+from .simd import FLOAT64_LANES as LANES
+from .simd import load, store, zeros_like
 from .team import share
-
-_LANES = VECTOR_BYTES // 8
 
 
 @helper
@@ -48,7 +47,7 @@ def _similarity(patch: Any, image: Any, stride: int, bands: int, frames: int, ba
 def _slide(work: Any) -> None:
     patches, images, stride, counts, out, items, bands, frames, vectors = work[0][2]
     for task in share(work, items * vectors):
-        item, offset = task // vectors, task % vectors * _LANES
+        item, offset = task // vectors, task % vectors * LANES
         if offset >= counts[item]:
             continue
         patch, image = at(patches, item * bands * frames), at(images, item * bands * stride + offset)
@@ -56,19 +55,19 @@ def _slide(work: Any) -> None:
         for band in range(bands):
             for frame in range(frames):
                 total += _similarity(patch, image, stride, bands, frames, band, frame)
-        store(out, task * _LANES, total / (bands * frames))
+        store(out, task * LANES, total / (bands * frames))
 
 
 def at_offsets(patches: Tensor, image: Tensor, first: Tensor, counts: Tensor, width: int) -> Tensor:
     items, bands, frames = patches.shape
-    vectors = -(-width // _LANES)
-    stride = vectors * _LANES + frames
+    vectors = -(-width // LANES)
+    stride = vectors * LANES + frames
     stretches = empty(items, bands, stride, dtype=image.dtype)  # What each item's offsets reach of its image.
     for item, start in enumerate(first.tolist()):
         stretch = image[item, :, start : start + stride]
         stretches[item] = pad(stretch, (0, stride - stretch.shape[-1]))
 
-    out = empty(items, vectors * _LANES, dtype=image.dtype).zero_()
+    out = empty(items, vectors * LANES, dtype=image.dtype).zero_()
     threads = threads_for(items * vectors, patches.numel() * width)
     _slide(threads, patches.contiguous(), stretches, stride, counts.contiguous(), out, items, bands, frames, vectors)
     return out[:, :width]

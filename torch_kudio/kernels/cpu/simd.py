@@ -14,6 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 VECTOR_BYTES = 64
+FLOAT64_LANES = VECTOR_BYTES // 8
 _I32 = ir.IntType(32)
 
 
