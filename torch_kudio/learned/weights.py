@@ -1,7 +1,6 @@
 """DNSMOS's weights, from Microsoft's ONNX files."""
 
 import functools
-import hashlib
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DependencyError, InputError, require, warn
+from ..model_files import digest_of
 
 # The first digits of the SHA-256 of the files behind published tables.
 _REGULAR = "269fbebdb513aa23"
@@ -73,7 +73,7 @@ def _speechmos_folder() -> Path:
 def _find(folder: Path, name: str, published_digest: str) -> tuple[Path, str]:
     """The file of this name and its digest: the published file if it is there, or else the only other release."""
     paths = sorted(folder.glob(name)) + sorted(folder.glob(f"*/{name}"))
-    by_digest = {_digest(path, path.stat().st_ctime_ns): path for path in paths}
+    by_digest = {digest_of(path): path for path in paths}
     other_releases = [digest for digest in by_digest if digest not in (_REGULAR, _PERSONALIZED)]
     if published_digest in by_digest:
         digest = published_digest
@@ -88,12 +88,6 @@ def _find(folder: Path, name: str, published_digest: str) -> tuple[Path, str]:
     if digest != published_digest:
         warn(f"{path} ({digest}) is another release of DNSMOS, whose scores do not compare with published ones.")
     return path, digest
-
-
-@functools.lru_cache(maxsize=16)
-def _digest(path: Path, changed: int) -> str:
-    """The first digits of a file's SHA-256. `changed` only makes the cache miss once the file has changed."""
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 @functools.lru_cache(maxsize=16)
