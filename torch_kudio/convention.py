@@ -305,8 +305,8 @@ def as_sample_rate(sample_rate: SampleRates) -> int:
     return positive_int(sample_rate, "sample_rate", MAX_SAMPLE_RATE)  # type: ignore[arg-type]
 
 
-def as_rate_from(least: int, sample_rate: SampleRates, metric: str) -> int:
-    """`as_sample_rate` for a metric that needs at least so many Hz."""
+def as_rate_at_least(sample_rate: SampleRates, least: int, metric: str) -> int:
+    """A checked sample rate of at least `least` Hz. The error for a lower one names the `metric`."""
     rate = as_sample_rate(sample_rate)
     if rate < least:
         raise InputError(f"sample_rate is {rate}, and {metric} needs at least {least}. Give it in Hz.")

@@ -240,11 +240,7 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
             raise InputError(f"{name} of {entry.name} is True or False, without quotes, not {options[name]!r}.")
 
     if entry.source == CATALOG["visqol_speech"].source and entry.name in CATALOG:
-        for name in options.keys() & {"mode", "mapping"}:
-            if options[name] != entry.options.get(name, parameters[name].default):
-                raise InputError(
-                    f"{entry.name} has its own {name}. Name visqol_speech, visqol_lattice or visqol_audio."
-                )
+        _refuse_another_visqol(entry, options)
 
     entry = replace(entry, options={**entry.options, **options})
     if not entry.built_in and not roles_of(entry.function, entry.options).takes_reference:  # An option fills it.
@@ -254,6 +250,14 @@ def _with_options(entry: Measure, options: dict[str, Any]) -> Measure:
     if entry.options.get("drop_per_stem"):
         return replace(entry, skipped=entry.skipped.replace(TRY_PER_STEM, ""))
     return entry
+
+
+def _refuse_another_visqol(entry: Measure, options: dict[str, Any]) -> None:
+    """Each of ViSQOL's three names stands for one mode and mapping, so another one would mislabel its column."""
+    parameters = parameters_of(entry.function)
+    for name in options.keys() & {"mode", "mapping"}:
+        if options[name] != entry.options.get(name, parameters[name].default):
+            raise InputError(f"{entry.name} has its own {name}. Name visqol_speech, visqol_lattice or visqol_audio.")
 
 
 def _takes(entry: Measure, options: Iterable[str]) -> bool:

@@ -10,7 +10,7 @@ from ..measures import Measure
 
 
 def with_option(measures: Sequence[Measure], name: str, value: Any, only: Measure | None = None) -> tuple[Measure, ...]:
-    """Set an option of each built-in metric that has it or, with `only`, of those that have that one's function."""
+    """Set an option of each built-in metric that has it. With `only`, set it just for that metric's columns."""
     taking_it = [entry for entry in measures if entry.built_in and name in parameters_of(entry.function)]
     if only is not None:
         taking_it = [entry for entry in taking_it if entry.source == only.source]

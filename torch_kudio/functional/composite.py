@@ -134,7 +134,7 @@ def ssnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Leng
         >>> tk.ssnr(1.1 * clean, clean, 16000).round()
         tensor([20., 20.])
     """
-    return _alone(loizou.ssnr, as_batch(estimate, reference, lengths), sample_rate)
+    return _score_by(loizou.ssnr, as_batch(estimate, reference, lengths), sample_rate)
 
 
 @metric
@@ -213,7 +213,7 @@ def fw_segsnr(estimate: Signal, reference: Signal, sample_rate: int, *, lengths:
         >>> print(f"{tk.fw_segsnr(noisy, clean, 16000).item():.1f}")
         13.0
     """
-    return _alone(loizou.fw_segsnr, as_batch(estimate, reference, lengths), sample_rate)
+    return _score_by(loizou.fw_segsnr, as_batch(estimate, reference, lengths), sample_rate)
 
 
 @metric
@@ -240,7 +240,7 @@ def cepstral_distance(estimate: Signal, reference: Signal, sample_rate: int, *, 
         >>> print(f"{tk.cepstral_distance(noisy, clean, 16000).item():.1f}")
         5.8
     """
-    return _alone(loizou.cepstral_distance, as_batch(estimate, reference, lengths), sample_rate)
+    return _score_by(loizou.cepstral_distance, as_batch(estimate, reference, lengths), sample_rate)
 
 
 @shared
@@ -276,7 +276,7 @@ def ratings(parts: FrameMeasures, lqo: Scores, band: Band) -> dict[str, Scores]:
     return scores
 
 
-def _alone(measure: Callable[[Tensor, Tensor, Tensor, int], Tensor], batch: Batch, sample_rate: int) -> Scores:
+def _score_by(measure: Callable[[Tensor, Tensor, Tensor, int], Tensor], batch: Batch, sample_rate: int) -> Scores:
     """The scores of one of `loizou`'s measures."""
     sample_rate = as_sample_rate(sample_rate)
     pair = _framed(batch, sample_rate)

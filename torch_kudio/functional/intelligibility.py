@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..convention import Batch, Lengths, Signal, as_batch, as_rate_from, masked
+from ..convention import Batch, Lengths, Signal, as_batch, as_rate_at_least, masked
 from ..formulas import metric, shared
 from ..kernels.interface import FRAME, HOP, SEGMENT
 from ..kernels.opaque import opaque
@@ -82,7 +82,7 @@ def estoi(estimate: Signal, reference: Signal, sample_rate: int, *, lengths: Len
 
 def as_stoi_rate(sample_rate: int) -> int:
     """A sample rate that STOI can work at, checked."""
-    return as_rate_from(MIN_SAMPLE_RATE, sample_rate, "STOI")
+    return as_rate_at_least(sample_rate, MIN_SAMPLE_RATE, "STOI")
 
 
 def least_samples(sample_rate: int) -> int:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..convention import Lengths, Signal, as_batch, as_rate_from, lengths_or_full, masked, moved
+from ..convention import Lengths, Signal, as_batch, as_rate_at_least, lengths_or_full, masked, moved
 from ..formulas import FormulaResult, metric
 from ..measures import MAIN
 from ..primitives import gammatone, modulation
@@ -49,7 +49,7 @@ def srmr(estimate: Signal, sample_rate: int, *, lengths: Lengths = None) -> Form
         >>> print(f"{tk.srmr(clean, 16000).item():.1f}")
         4.5
     """
-    sample_rate = as_rate_from(_LEAST_RATE, sample_rate, "SRMR")
+    sample_rate = as_rate_at_least(sample_rate, _LEAST_RATE, "SRMR")
     batch = as_batch(estimate, estimate, lengths)
     signal = masked(batch.estimate.detach(), batch.lengths).to(batch.dtype)
     own_lengths = lengths_or_full(signal, batch.lengths)

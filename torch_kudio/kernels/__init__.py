@@ -27,7 +27,10 @@ WORTH_LOADING = ("gammatone.frame_powers", "modulation.energies", "nsim.at_offse
 
 @contextmanager
 def paused(keep: Collection[str] = ()) -> Iterator[None]:
-    """Use the plain versions, for work that takes less time than loading a kernel would. The kernels `keep` run on."""
+    """Use the plain versions, for work that takes less time than loading a kernel would.
+
+    The kernels that `keep` names still run.
+    """
     token = _only.set(keep)
     try:
         yield

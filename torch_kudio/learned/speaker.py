@@ -18,7 +18,10 @@ _LONGEST_PIECE = 60 * _RATE  # Their attention takes memory by the square of the
 
 
 def speaker_similarity(estimate: Tensor, reference: Tensor, *, model: str | os.PathLike[str] = DEFAULT_MODEL) -> Tensor:
-    """Of `(items, time)` clips at 16 kHz. It is 0 for a muted estimate, and NaN for a silent or too short reference."""
+    """The cosine for each pair of `(items, time)` clips at 16 kHz.
+
+    It is 0 for a muted estimate, and NaN for a silent or too short reference.
+    """
     loaded = load(model)
     cosines = estimate.new_zeros(len(estimate))
     for item, (voice, wanted_voice) in enumerate(zip(estimate, reference, strict=True)):
@@ -30,7 +33,10 @@ def speaker_similarity(estimate: Tensor, reference: Tensor, *, model: str | os.P
 
 
 def _embedding(clip: Tensor, model: Model) -> Tensor:
-    """A long clip's is the mean over equal pieces. Each goes through the network alone, as padding would change it."""
+    """A clip's embedding, which for a long clip is the mean over equal pieces.
+
+    Each piece goes through the network alone, as padding would change its embedding.
+    """
     network = on_device(model.network, clip.device)
     clip = pad(clip.float(), (0, max(_LEAST_SAMPLES - len(clip), 0)))
     embeddings = []
@@ -65,11 +71,11 @@ def _load(name: str, stamp: object) -> Model:
             raise ValueError(f"it lacks {len(missing)} trained weights, such as {missing[-1]}")
         if extractor.sampling_rate != _RATE:
             raise ValueError(f"it works at {extractor.sampling_rate} Hz, and not at {_RATE}")
-        names = names_for_results(network, name, hub_commit(transformers, name))
+        about, label_template = names_for_results(network, name, hub_commit(transformers, name))
     except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(
             f"Cannot load the speaker model {name!r} ({cause}). Name an x-vector model of the Hugging Face hub, which "
             "must be reachable the first time, or its folder: speaker_similarity(model='MODEL')."
         ) from error
-    return Model(network.float().eval(), *names, extractor)
+    return Model(network.float().eval(), about, label_template, extractor)

@@ -38,9 +38,10 @@ class ViSQOLLoss(Loss):
         super().__init__(reduction)
         self.sample_rate = as_sample_rate(sample_rate)
         self.mode = mode
-        own = as_mode(mode, self.sample_rate)
-        conversion.require_converter(self.sample_rate, own.sample_rate)
-        self._least_samples = (own.frame_length - 1) * self.sample_rate // own.sample_rate + 1
+        chosen = as_mode(mode, self.sample_rate)
+        conversion.require_converter(self.sample_rate, chosen.sample_rate)
+        # So many samples fill one frame once they are converted to the mode's rate.
+        self._least_samples = (chosen.frame_length - 1) * self.sample_rate // chosen.sample_rate + 1
 
     def scores(self, estimate: Signal, reference: Signal, lengths: Lengths = None) -> Scores:
         batch = as_batch(estimate, reference, lengths)

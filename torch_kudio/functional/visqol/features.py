@@ -30,7 +30,7 @@ class Features(NamedTuple):
 
 
 class Comparisons(NamedTuple):
-    """Of some pairs of patches. The first three are `(..., bands)`, over a pair's frames, and the last is `(...)`."""
+    """Statistics over the frames of each pair of patches. The first three are `(..., bands)`, the last `(...)`."""
 
     mean: Tensor  # Of the NSIM.
     deviation: Tensor

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...convention import as_rate_from
+from ...convention import as_rate_at_least
 from ...errors import InputError
 from ...primitives.gammatone import Bank
 
@@ -49,5 +49,5 @@ def as_mode(name: str, sample_rate: int, resample: bool = True) -> Mode:
     """A mode by its name, checked: at its own rate or, without `resample`, at that of the signals."""
     if not isinstance(name, str) or name not in RATES:
         raise InputError(f'mode must be "speech" or "audio", not {name!r}.')
-    sample_rate = as_rate_from(_LEAST_RATE, sample_rate, "ViSQOL")
+    sample_rate = as_rate_at_least(sample_rate, _LEAST_RATE, "ViSQOL")
     return Mode(name, RATES[name] if resample else sample_rate)
