@@ -2,12 +2,14 @@
 
 import argparse
 import math
+import os
 import re
 from typing import Any
 
 from .. import __version__
 from ..catalog import DEFAULT, DEFAULT_FOR_STEMS, DEFAULT_WITHOUT_REFERENCE
 from ..errors import InputError
+from ..evaluation.corpus.breakdowns import split_breakdowns
 from ..evaluation.report.atomic import plot_format
 
 _EXAMPLES = r"""examples:
@@ -53,6 +55,14 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         if (arguments.pesq_mode, arguments.pesq_scale) == ("wb", "raw"):
             top.error("wideband PESQ has no raw scale; use --pesq-mode nb or --pesq-scale lqo")
     return arguments
+
+
+def name_and_path(word: str) -> tuple[str | None, str]:
+    """Split `NAME=PATH`. A path alone has no name, though it may hold an equals sign."""
+    name, _, path = word.partition("=")
+    if name and path and "/" not in name and not os.path.exists(word):
+        return name, path
+    return None, word
 
 
 def _add_score(commands: Any) -> None:
@@ -156,7 +166,7 @@ def _add_show(commands: Any) -> None:
         description="Print, plot or convert results that --csv or --json wrote, without scoring again.",
         allow_abbrev=False,
     )
-    show.add_argument("results", metavar="RESULTS", nargs="+", help="CSV or JSON files of results")
+    show.add_argument("results", metavar="RESULTS", nargs="+", help="CSV or JSON files; NAME=PATH names a test set")
     show.add_argument("--metrics", metavar="NAMES", help="the columns to show, in order, with commas")
     show.add_argument("--baseline", metavar="NAME", action=_Once, help="the system that the others are compared with")
     _add_output_options(show.add_argument_group("output"))
@@ -186,9 +196,10 @@ def _add_output_options(group: Any) -> None:
         metavar="COLUMNS",
         action="append",
         default=[],
-        type=lambda columns: columns.split(","),
-        help="add a table by a label or sample_rate, or by several with commas (repeatable)",
+        type=split_breakdowns,
+        help="add a table by a label or sample_rate, or by several with commas. snr:0,5,10 bins a number (repeatable)",
     )
+    add("--wide", action="store_true", help="a paper's table: a row for each system, with groups or stems as columns")
     add("--csv", metavar="FILE", help="write a row for each file")
     add("--json", metavar="FILE", help="write the rows, the summary, the settings and the package versions")
     add("--plot", metavar="FILE", type=_plot, help="draw the distributions: a PNG, PDF, SVG, EPS, ...")

@@ -52,10 +52,15 @@ def present(report: "Report", arguments: argparse.Namespace) -> None:
         count = 5 if arguments.worst is None else arguments.worst
         report.to_html(arguments.html, worst=count, worst_by=arguments.worst_by, by=arguments.by)
 
-    paragraphs = [report.table(arguments.format, intervals=arguments.intervals)]
-    for columns in arguments.by:
-        paragraphs.append(report.table(arguments.format, by=columns, intervals=arguments.intervals))
-    if arguments.format == "text" and arguments.intervals:
+    groupings: list[list[str]] = [[], *arguments.by]
+    if arguments.wide and arguments.by:  # A paper takes the table that was asked for, and no other.
+        groupings = arguments.by
+    paragraphs = []
+    for columns in groupings:
+        table = report.table(arguments.format, by=columns, intervals=arguments.intervals, wide=arguments.wide)
+        if table not in paragraphs:  # The first table is by test set already.
+            paragraphs.append(table)
+    if arguments.format == "text" and arguments.intervals and not arguments.wide:  # A wide table has its own legend.
         paragraphs.append(textwrap.fill(report.legend, 80))
     if arguments.worst:
         paragraphs.append(report.worst(arguments.worst, arguments.worst_by, format=arguments.format))

@@ -9,13 +9,15 @@ import os
 from pathlib import Path
 
 from ..errors import InputError
+from ..evaluation.corpus.breakdowns import find_breakdowns
 from ..evaluation.corpus.listing import MANIFEST_SUFFIXES
 from ..evaluation.corpus.names import system_names
 from ..evaluation.corpus.pairing import pair
-from ..evaluation.corpus.recordings import Corpus, group_columns
+from ..evaluation.corpus.recordings import Corpus
 from ..evaluation.report.atomic import check_writable
 from ..evaluation.run.journal import Journal
 from . import metric_options, output
+from .arguments import name_and_path
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -82,7 +84,7 @@ def _pair_files(arguments: argparse.Namespace) -> Corpus:
 
     baseline_alias = baseline = None
     if arguments.baseline is not None:
-        baseline_alias, baseline = _name_and_path(arguments.baseline)
+        baseline_alias, baseline = name_and_path(arguments.baseline)
     return pair(
         reference,
         _systems_by_name(system_words, baseline),
@@ -101,7 +103,7 @@ def _pair_files(arguments: argparse.Namespace) -> Corpus:
 
 def _systems_by_name(words: list[str], baseline: str | None) -> dict[str, str]:
     """The path of each system. One that was given no name gets as much of its path as tells it from the others."""
-    given = [_name_and_path(word) for word in words]
+    given = [name_and_path(word) for word in words]
     paths = [path for _, path in given]
     absolute_paths = [os.path.abspath(path) for path in paths]
     if baseline is not None and os.path.exists(baseline) and os.path.abspath(baseline) not in absolute_paths:
@@ -114,14 +116,6 @@ def _systems_by_name(words: list[str], baseline: str | None) -> dict[str, str]:
             raise InputError(f"Two systems are named {name!r}. Give each once, or name them as NAME=PATH.")
         systems[name] = path
     return systems
-
-
-def _name_and_path(word: str) -> tuple[str | None, str]:
-    """Split `NAME=PATH`. A path alone has no name, though it may hold an equals sign."""
-    name, _, path = word.partition("=")
-    if name and path and "/" not in name and not os.path.exists(word):
-        return name, path
-    return None, word
 
 
 def _delays_by_system(given: list[tuple[str | None, int]], corpus: Corpus) -> dict[str, int]:
@@ -137,7 +131,9 @@ def _delays_by_system(given: list[tuple[str | None, int]], corpus: Corpus) -> di
 def _check_grouping(columns: list[str], corpus: Corpus) -> None:
     if corpus.sources:
         columns = [name for name in columns if name != "source"]
-    group_columns(columns, corpus.groups)
+    for breakdown in find_breakdowns(columns, corpus.groups):
+        if breakdown.column in corpus.groups:
+            breakdown.check_values({recording.groups[breakdown.column] for recording in corpus.recordings})
 
 
 def _check_output_paths(arguments: argparse.Namespace, corpus: Corpus) -> None:

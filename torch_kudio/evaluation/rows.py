@@ -8,6 +8,8 @@ from ..catalog import OUTPUTS
 from ..measures import Output
 
 PATH_SEPARATOR = " | "  # Between the files of one row, such as those of its sources.
+TEST_SET = "test_set"  # The label that `show NAME=PATH` adds.
+AFTER_TEST_SET = ": "  # The id of such a row starts with its test set and this, since two sets may use the same ids.
 NO_CLEAR_DELAY = "no clear delay, so scored without a shift"
 
 
@@ -67,6 +69,12 @@ class Row:
     def name(self) -> str:
         """The file, or the track and its stem, as messages name it."""
         return f"{self.id}/{self.source}" if self.source else self.id
+
+    @property
+    def test_set(self) -> str:
+        """The name that its results were loaded under, if any. A manifest's column `test_set` is only a label."""
+        name = self.labels.get(TEST_SET, "")
+        return name if self.id.startswith(f"{name}{AFTER_TEST_SET}") else ""
 
     @property
     def file_and_source(self) -> tuple[str, str | None]:

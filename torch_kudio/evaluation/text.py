@@ -18,6 +18,7 @@ _LATEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
+    "≥": r"$\geq$",
 }
 
 
@@ -70,6 +71,18 @@ def natural(text: str) -> tuple[object, ...]:
         return (0, float(number[0].replace(",", ".")), text)
     zero_padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), text.casefold())
     return (1, zero_padded, text)
+
+
+def by_value(text: str) -> tuple[object, ...]:
+    """Like `natural`, for a label, which may also be a number with an exponent."""
+    number = as_number(text)
+    return natural(text) if number is None else (0, number, text)
+
+
+def fixed(number: float, decimals: int, sign: str = "") -> str:
+    """A number with so many decimals, and never "-0.00". A `sign` of "+" is written before positive numbers."""
+    rounded = round(float(number), decimals) + 0.0  # Adding 0.0 removes the sign of -0.0.
+    return f"{rounded:{sign}.{decimals}f}"
 
 
 def counted(count: int, noun: str) -> str:

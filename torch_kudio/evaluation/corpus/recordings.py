@@ -1,12 +1,8 @@
 """The result of pairing: a corpus of recordings, each with its reference and its estimates."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from ...errors import InputError
-from ..row_format import GROUP_PREFIX
-from ..spreadsheet import column_key
 from .listing import files_in
 
 # One file for each source. An empty string stands for one that is missing, a `listing.Held` for an array, and a
@@ -70,24 +66,3 @@ class Corpus:
     def has_text(self) -> bool:
         """Whether transcripts are given, so that the words of the references need not be recognised."""
         return any(recording.text is not None for recording in self.recordings)
-
-
-def group_columns(names: Sequence[str], available: Sequence[str]) -> list[str]:
-    """The report's columns for the names that a user groups by. `sample_rate` is always available."""
-    columns = [_group_column(name, available) for name in names]
-    return list(dict.fromkeys(columns))
-
-
-def _group_column(name: str, available: Sequence[str]) -> str:
-    key = column_key(name)
-    if GROUP_PREFIX + key in available:
-        return GROUP_PREFIX + key
-    if key in available or key == "sample_rate":
-        return key
-    known = ", ".join(column.removeprefix(GROUP_PREFIX) for column in available)
-    advice = (
-        f"The further columns are {known}"
-        if known
-        else "That needs a manifest with such a column, or a field of --pattern"
-    )
-    raise InputError(f"Cannot group by {name!r}. {advice}. You can always group by sample_rate.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ...errors import InputError
 from ..corpus.names import system_names
 from ..row_format import DETAIL_COLUMNS, GROUP_PREFIX, SOURCE, SUFFIXES, Cells
+from ..rows import AFTER_TEST_SET, TEST_SET
 from ..text import counted
 
 LinesByPlace: TypeAlias = dict[str, Cells]  # By where they are in their file, for messages: "line 2".
@@ -33,9 +34,7 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
     """
     if len(reports) == 1:
         return reports[0]
-    if len({report.per_source for report in reports}) > 1:
-        raise InputError("Results with a row for each source cannot be shown beside results with a row for each file.")
-    reports = _with_labels_apart(reports)
+    reports = _made_joinable(reports)
     by_file = dict(zip(system_names(paths), reports, strict=True))
     facts = _merged_facts({file: report.facts for file, report in by_file.items()})
 
@@ -59,9 +58,36 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
     return StoredReport(lines, facts)
 
 
-def _with_labels_apart(reports: Sequence[StoredReport]) -> list[StoredReport]:
-    """Give a prefix to each label whose name another of the results uses for a column of its own."""
+def merge_test_sets(reports_by_name: Mapping[str, StoredReport]) -> StoredReport:
+    """The results of several test sets as one, in which each line has its test set as a label and before its id."""
+    for name, report in reports_by_name.items():
+        if not name.strip() or name != name.strip():
+            raise InputError(f"The name of a test set cannot be empty or have spaces at its ends, as {name!r} has.")
+        if any(cells["id"].startswith(f"{cells.get(TEST_SET)}{AFTER_TEST_SET}") for cells in report.lines):
+            raise InputError(f"The results for {name} hold named test sets already. Show them without a name.")
+        if TEST_SET in report.facts["metrics"]:
+            raise InputError(f"The results for {name} have a metric {TEST_SET}, and that column must name the set.")
+    reports = _made_joinable(list(reports_by_name.values()), reserved=[TEST_SET])
+
+    lines = []
+    facts_by_name = {}
+    unmatched: dict[str, list[str]] = {}
+    for name, report in zip(reports_by_name, reports, strict=True):
+        prefix = name + AFTER_TEST_SET
+        lines += [cells | {"id": prefix + cells["id"], TEST_SET: name} for cells in report.lines]
+        facts_by_name[name] = report.facts | {"hints": [prefix + hint for hint in report.facts.get("hints", ())]}
+        for system, files in report.facts.get("unmatched", {}).items():
+            unmatched.setdefault(system, []).extend(prefix + file for file in files)
+    facts = _merged_facts(facts_by_name)
+    return StoredReport(lines, facts | {"groups": [TEST_SET, *facts["groups"]], "unmatched": unmatched})
+
+
+def _made_joinable(reports: Sequence[StoredReport], reserved: Sequence[str] = ()) -> list[StoredReport]:
+    """Give a prefix to each label whose name is `reserved`, or is that of a column of its own in other results."""
+    if len({report.per_source for report in reports}) > 1:
+        raise InputError("Results with a row for each source cannot be shown beside results with a row for each file.")
     taken = {name + suffix for report in reports for name in report.facts["metrics"] for suffix in ("", *SUFFIXES)}
+    taken.update(reserved)
     for lines, facts in reports:
         taken |= {name for cells in lines for name in cells} - {*facts["groups"]}
     apart = []

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from .. import scored_with
 from ..rows import Row
 from ..text import counted, listed
+from .layout import group_name
 from .summary import ScoreArrays
 
 _MOST_NAMES = 20  # In one line. It is also the most lines of failures for one system.
@@ -36,7 +37,7 @@ def about_rates(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         for name, options in row.scored_with.items():
             if row.sample_rate is not None:
-                kind = (row.system, name, row.output(name).label, options)
+                kind = (row.system, row.test_set, name, row.output(name).label, options)
                 rates_by_kind.setdefault(kind, set()).add(row.sample_rate)
     pooled = sorted({rate for rates in rates_by_kind.values() if len(rates) > 1 for rate in rates})
     if pooled:
@@ -94,23 +95,34 @@ def about_stem_groups(arrays: ScoreArrays) -> Iterator[str]:
 
 def about_coverage(arrays: ScoreArrays) -> Iterator[str]:
     """In joined results, one line for each system that was not run on all files. A failed file has its own note."""
-    ids_by_system: dict[str, set[str]] = {system: set() for system in arrays.systems}
-    metrics_by_system: dict[str, set[str]] = {system: set() for system in arrays.systems}
-    for row in arrays.rows:
-        metrics_by_system[row.system].update(row.scores)
     shown = {column.output.name for column in arrays.columns.values() if not column.output.absent_is_best}
-    for row in arrays.rows:
+    for test_set in arrays.test_sets:
+        rows = [row for row in arrays.rows if row.test_set == test_set]
+        present = {row.system for row in rows}
+        absent = [system for system in arrays.systems if system not in present]
+        if absent:
+            yield f"The test set {group_name(test_set)} has no results of {listed(absent, _MOST_NAMES)}."
+        yield from _about_coverage_of_one_set(rows, shown)
+
+
+def _about_coverage_of_one_set(rows: Sequence[Row], shown: set[str]) -> Iterator[str]:
+    ids = sorted({row.id for row in rows})
+    ids_by_system: dict[str, set[str]] = {row.system: set() for row in rows}
+    metrics_by_system: dict[str, set[str]] = {row.system: set() for row in rows}
+    for row in rows:
+        metrics_by_system[row.system].update(row.scores)
+    for row in rows:
         has_all_scores = shown & metrics_by_system[row.system] <= row.scores.keys()
         if has_all_scores or row.reasons or row.status != "ok":
             ids_by_system[row.system].add(row.id)
 
-    if len(arrays.systems) > 1 and not set.intersection(*ids_by_system.values()):
+    if len(ids_by_system) > 1 and not set.intersection(*ids_by_system.values()):
         yield "The systems have no file in common, so there is nothing to compare. Show each test set by itself."
-    for system, ids in ids_by_system.items():
-        lacking = [file for file in arrays.ids if file not in ids]
+    for system, own_ids in ids_by_system.items():
+        lacking = [file for file in ids if file not in own_ids]
         if lacking:
             yield (
-                f"{system} lacks results for {len(lacking)} of the {len(arrays.ids)} files ({listed(lacking)}). Each "
+                f"{system} lacks results for {len(lacking)} of the {len(ids)} files ({listed(lacking)}). Each "
                 "column covers only the files that every system has."
             )
 

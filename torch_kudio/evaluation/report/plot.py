@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import require
 from ..text import counted, printable
 from .statistics import Interval
-from .summary import Block, ScoreArrays, TableColumn
+from .summary import Block, Distribution, ScoreArrays
 
 _BASELINE_COLOUR = "#7f7f7f"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for all eyes.
@@ -18,8 +18,7 @@ _LONGEST_NAME = 32
 def draw(arrays: ScoreArrays, blocks: dict[tuple[str, ...], Block]) -> Any:
     """A matplotlib figure of the files that the table's summaries cover. It needs no display."""
     matplotlib_figure = require("matplotlib.figure", "Plotting")
-    keys = [key for key, column in arrays.columns.items() if column.output.is_score]
-    contents = [(key, source) for key in keys for source in range(len(arrays.sources))]  # One for each panel.
+    contents = arrays.distributions()
     across = _panels_across(len(contents))
     down = math.ceil(len(contents) / across)
     names = [_shortened(printable(system)) for system in arrays.systems]
@@ -32,20 +31,24 @@ def draw(arrays: ScoreArrays, blocks: dict[tuple[str, ...], Block]) -> Any:
     for panel in panels[len(contents) :]:
         panel.remove()
 
-    blocks_of_sources = list(blocks.values())
-    for panel, (key, source) in zip(panels, contents, strict=False):
-        column = arrays.columns[key]
-        results = [blocks_of_sources[source][system][key] for system in arrays.systems]
+    for panel, content in zip(panels, contents, strict=False):
+        block = blocks[_block_key(content, arrays)]
+        results = [block[system][content.metric] for system in arrays.systems]
         for place, system in enumerate(arrays.systems):
-            scores = column.scores[place, source] * column.output.scale
-            interval = Interval(*(number * column.output.scale for number in results[place].summary))
+            scores = content.scores[place]
+            interval = Interval(*(number * content.output.scale for number in results[place].summary))
             if not np.isnan(scores).all():
                 _draw_system(panel, place, scores[~np.isnan(scores)], interval, _colour(system, place, arrays.baseline))
-        _label_panel(panel, column, arrays.sources[source], max(result.files for result in results), names)
+        _label_panel(panel, content, max(result.files for result in results), names)
     figure.supxlabel(
         "Dots: files. Box: quartiles. Black: the table's value and its 95% interval.", fontsize=9, color="#555555"
     )
     return figure
+
+
+def _block_key(content: Distribution, arrays: ScoreArrays) -> tuple[str, ...]:
+    test_set = (content.test_set,) if arrays.has_test_sets else ()
+    return (*test_set, content.source) if arrays.per_source else test_set
 
 
 def _panels_across(panels: int) -> int:
@@ -66,9 +69,9 @@ def _colour(system: str, place: int, baseline: str | None) -> str:
     return _COLOURS[among_the_others % len(_COLOURS)]
 
 
-def _label_panel(panel: Any, column: TableColumn, source: str, files: int, system_names: list[str]) -> None:
-    direction = {True: ", higher is better", False: ", lower is better", None: ""}[column.output.maximize]
-    panel.set_title(printable(f"{column.output.label} {source}".strip()), fontsize=11, parse_math=False)
+def _label_panel(panel: Any, content: Distribution, files: int, system_names: list[str]) -> None:
+    direction = {True: ", higher is better", False: ", lower is better", None: ""}[content.output.maximize]
+    panel.set_title(printable(f"{content.output.label} {content.condition}".strip()), fontsize=11, parse_math=False)
     panel.set_xlabel(counted(files, "file") + direction, fontsize=8, color="#555555")
     panel.set_yticks(range(len(system_names)), system_names, parse_math=False)
     panel.set_ylim(len(system_names) - 0.5, -0.5)

@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING, Any
 from ...catalog.names import split_names
 from ...errors import InputError
 from .. import row_format
+from ..corpus.breakdowns import Breakdown, find_breakdowns
 from ..corpus.listing import PathLike
-from ..corpus.recordings import group_columns
-from ..row_format import GROUP_PREFIX, SOURCE, Cells
-from ..rows import Row
+from ..row_format import SOURCE, Cells
+from ..rows import TEST_SET, Row
 from . import notes, page, plot, storage, tables
 from .atomic import plot_format, replacing
-from .layout import Table, lay_out
-from .merging import merge_reports
+from .layout import Table, lay_out, legend_of
+from .merging import StoredReport, merge_reports, merge_test_sets
 from .statistics import Interval
 from .summary import Block, ScoreArrays, SystemScore
+from .wide import lay_out_wide
 from .worst import columns_named, find_worst
 
 if TYPE_CHECKING:
     import pandas
 
 _FACTS = ("metrics", "groups", "baseline", "unmatched", "settings", "versions")
-_LEGENDS = {"mean": "mean ± 95% interval", "median": "median [95% interval]", "pooled": "pooled rate [95% interval]"}
 
 
 class Report:
@@ -86,17 +86,26 @@ class Report:
             given.sort(key=lambda cells: cells["system"] != baseline)  # Its lines decide how a column is summarised.
             given = row_format.to_rows(given, self.metrics, self.groups)
         self._rows: list[Row] = sorted(given, key=lambda row: row.system != baseline)  # The baseline comes first.
-        self._blocks_by_columns: dict[tuple[str, ...], dict[tuple[str, ...], Block]] = {}
+        self._blocks_by_breakdowns: dict[tuple[Breakdown, ...], dict[tuple[str, ...], Block]] = {}
 
     @classmethod
-    def load(cls, path: PathLike, *more: PathLike, baseline: str | None = None) -> "Report":
+    def load(
+        cls, path: PathLike | Mapping[str, PathLike | Sequence[PathLike]], *more: PathLike, baseline: str | None = None
+    ) -> "Report":
         """Read what `to_csv` or `to_json` wrote to `path`, in this release or an earlier one.
 
         With `more` paths, the files become one report. A system that two of them score differently gets each file's
         name before its own. `baseline` names the system that the others are compared with, which a CSV does not record.
+
+        A dict names test sets, each with a path or a list of paths: `{"libri": "a.json", "vctk": "b.json"}`. Every
+        summary then keeps them apart, by the label `test_set`.
         """
-        paths = [os.fspath(file) for file in (path, *more)]
-        lines, facts = merge_reports(paths, [storage.read(file) for file in paths])
+        if not isinstance(path, Mapping):
+            lines, facts = _read([path, *more])
+        elif more or not all([path, *path.values()]):
+            raise InputError("Give either paths, or one dict with at least one path for each test set.")
+        else:
+            lines, facts = merge_test_sets({str(name): _read(paths) for name, paths in path.items()})
         if baseline is not None:
             facts["baseline"] = baseline
         systems = list(dict.fromkeys(cells["system"] for cells in lines))
@@ -154,7 +163,7 @@ class Report:
         `<name>_low` and `<name>_high` bound the 95% interval, and `<name>_files` counts the files. With a baseline,
         `<name>_diff`, `<name>_diff_low` and `<name>_diff_high` give the paired difference from it, `<name>_p` its
         p-value and `<name>_improved` the share of files that are better. If each source has its own rows, the index
-        starts with the source, or "average".
+        starts with the source, or "average". Named test sets come before that.
         """
         return self.by()
 
@@ -174,8 +183,7 @@ class Report:
     @property
     def legend(self) -> str:
         """A sentence that says what the numbers in a table are."""
-        shown = {column.output.summary for column in self._arrays.columns.values()}
-        legend = " or ".join(words for summary, words in _LEGENDS.items() if summary in shown).capitalize()
+        legend = legend_of(column.output for column in self._arrays.columns.values())
         if not self._arrays.per_source and any(row.permutation for row in self._rows):
             legend += " over files, each the mean of its sources"
         if self.baseline is not None:
@@ -188,7 +196,10 @@ class Report:
         return sum(row.status == "failed" for row in self._rows)
 
     def by(self, *columns: str | Sequence[str]) -> "pandas.DataFrame":
-        """`summary` for each combination of values in a manifest's `columns` or "sample_rate". They lead the index."""
+        """`summary` for each combination of values in a manifest's `columns` or "sample_rate". They lead the index.
+
+        A column of numbers can be binned at some edges, as in "snr:0,5,10".
+        """
         import pandas
 
         names = [name for argument in columns for name in _as_list(argument)]
@@ -203,17 +214,25 @@ class Report:
         return pandas.DataFrame(records, index=labels if key_names else labels.get_level_values(0))
 
     def table(
-        self, format: str = "text", *, by: str | Sequence[str] = (), width: int | None = None, intervals: bool = True
+        self,
+        format: str = "text",
+        *,
+        by: str | Sequence[str] = (),
+        width: int | None = None,
+        intervals: bool = True,
+        wide: bool = False,
     ) -> str:
         """The summary as a table.
 
         Args:
             format: "text", "markdown" or "latex".
-            by: A manifest's columns, or `sample_rate`. Each combination of their values gets a section.
+            by: A manifest's columns, or `sample_rate`. Each combination of their values gets a section. A column of
+                numbers can be binned at some edges, as in "snr:0,5,10".
             width: Where text wraps. The default is the terminal's width.
             intervals: Whether to show the 95% intervals.
+            wide: Whether to give it a paper's shape: a row for each system, and a column for each group or stem.
         """
-        table = self._table(_as_list(by), show_improved=format == "text", intervals=intervals)
+        table = self._table(_as_list(by), show_improved=format == "text", intervals=intervals, wide=wide)
         return _rendered(table, format, width)
 
     def to_csv(self, path: PathLike) -> None:
@@ -233,7 +252,7 @@ class Report:
             "baseline": self.baseline,
             "unmatched": self.unmatched,
             "hints": self._hints,
-            "summary": [entry for grouping in _groupings(by) for entry in self._summary_as_json(grouping)],
+            "summary": [entry for grouping in self._groupings(by) for entry in self._summary_as_json(grouping)],
             "per_file": [{name: cells.get(name) for name in self._column_types} for cells in self._lines],
         }
         # A reader of format 1 takes the mean of each metric over all of a system's rows. So the file gets that version
@@ -252,7 +271,7 @@ class Report:
         """
         content = page.render(
             self._arrays,
-            [self._table(grouping, show_improved=True) for grouping in _groupings(by)],
+            [self._table(grouping, show_improved=True) for grouping in self._groupings(by)],
             self._lines,
             self._column_types,
             self.groups,
@@ -306,25 +325,42 @@ class Report:
     def _arrays(self) -> ScoreArrays:
         return ScoreArrays(self._rows, self.metrics, self.baseline)
 
+    def _breakdowns(self, by: Sequence[str]) -> tuple[Breakdown, ...]:
+        """What a summary is split by, apart from the sources. Named test sets are never pooled."""
+        if self._arrays.per_source:  # The blocks are split by source anyway.
+            by = [name for name in by if name != SOURCE]
+        breakdowns = find_breakdowns(by, self.groups)
+        if self._arrays.has_test_sets and Breakdown(TEST_SET) not in breakdowns:
+            breakdowns.insert(0, Breakdown(TEST_SET))
+        return tuple(breakdowns)
+
+    def _groupings(self, by: Sequence[str | Sequence[str]]) -> list[list[str]]:
+        """The columns of each table: none for the table of all files, and then those of each entry of `by`."""
+        groupings: list[list[str]] = [[]]
+        for columns in map(_as_list, _as_list(by)):
+            repeats_the_first = self._arrays.has_test_sets and self._breakdowns(columns) == self._breakdowns([])
+            if not repeats_the_first:
+                groupings.append(columns)
+        return groupings
+
     def _blocks(self, by: Sequence[str]) -> tuple[list[str], dict[tuple[str, ...], Block]]:
         """The summary's blocks by some columns, and the name of each part of their keys, as the user has named it."""
-        per_source = self._arrays.per_source
-        if per_source:  # The blocks are split by source anyway.
-            by = [name for name in by if name != SOURCE]
-        columns = tuple(group_columns(by, self.groups))
-        if columns not in self._blocks_by_columns:
-            self._blocks_by_columns[columns] = self._arrays.blocks(columns)
+        breakdowns = self._breakdowns(by)
+        if breakdowns not in self._blocks_by_breakdowns:
+            self._blocks_by_breakdowns[breakdowns] = self._arrays.blocks(breakdowns)
 
-        key_names = [column.removeprefix(GROUP_PREFIX) for column in columns]
-        if per_source:
+        key_names = [breakdown.name for breakdown in breakdowns]
+        if self._arrays.per_source:
             key_names.append(SOURCE)
-        return key_names, self._blocks_by_columns[columns]
+        return key_names, self._blocks_by_breakdowns[breakdowns]
 
-    def _table(self, by: Sequence[str], *, show_improved: bool, intervals: bool = True) -> Table:
+    def _table(self, by: Sequence[str], *, show_improved: bool, intervals: bool = True, wide: bool = False) -> Table:
         per_source = self._arrays.per_source
         key_names, blocks = self._blocks(by)
         outputs = {key: column.output for key, column in self._arrays.columns.items()}
         labels = key_names[:-1] if per_source else key_names  # The sources become the table's columns.
+        if wide:
+            return lay_out_wide(blocks, outputs, labels, self.baseline, per_source=per_source, intervals=intervals)
         return lay_out(
             blocks,
             outputs,
@@ -358,6 +394,14 @@ class Report:
         return entries
 
 
+def _read(files: PathLike | Sequence[PathLike]) -> StoredReport:
+    """The results in one file, or those of several as one."""
+    if isinstance(files, (str, os.PathLike)):
+        files = [files]
+    paths = [os.fspath(file) for file in files]
+    return merge_reports(paths, [storage.read(path) for path in paths])
+
+
 def _statistics(result: SystemScore, *, compared: bool) -> dict[str, float]:
     """A result's numbers under the names that the JSON format has fixed. "mean" also holds a median or a rate."""
     summary = result.summary
@@ -371,11 +415,6 @@ def _statistics(result: SystemScore, *, compared: bool) -> dict[str, float]:
 
 def _as_list(names: str | Sequence[Any]) -> list[Any]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _groupings(by: Sequence[str | Sequence[str]]) -> list[list[str]]:
-    """The columns of each table: none for the table of all files, and then those of each entry of `by`."""
-    return [[], *(_as_list(columns) for columns in _as_list(by))]
 
 
 def _rendered(table: Table, format: str, width: int | None) -> str:

@@ -7,17 +7,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...errors import warn
 from ...measures import Output
+from ..corpus.breakdowns import Breakdown
 from ..corpus.stems import left_out, mixture_for
-from ..row_format import GROUP_PREFIX
 from ..rows import Row, output_in
-from ..text import as_number, natural
 from .comparing import key_of_kind, obstacle, rows_by_kind
+from .groups import Group, groups_of
 from .statistics import Interval, p_value, summarise
 
 AVERAGE = "average"  # In tables, it stands among the sources.
-_DIGITS_OF_A_FLOAT = 15
 
 
 class SystemScore(NamedTuple):
@@ -49,6 +47,21 @@ class TableColumn(NamedTuple):
         return self.values[self.output.name]
 
 
+class Distribution(NamedTuple):
+    """The scores behind one column of the summary, on the scale on which they are shown."""
+
+    metric: str  # The key of its `TableColumn`.
+    output: Output
+    test_set: str
+    source: str
+    scores: np.ndarray  # (systems, files), with NaN for gaps.
+
+    @property
+    def condition(self) -> str:
+        """The test set and the source, as far as there are any."""
+        return f"{self.test_set} {self.source}".strip()
+
+
 class ScoreArrays:
     """A report's scores as arrays of `(systems, sources, files)`. Without rows per source, the one source is ""."""
 
@@ -60,6 +73,12 @@ class ScoreArrays:
         self.ids = sorted({row.id for row in rows})
         self.sources = sorted(dict.fromkeys(row.source or "" for row in rows), key=_is_sum_of_stems)  # Those go last.
 
+        test_set_of = {row.id: row.test_set for row in rows}
+        self.test_sets = {  # Which files each one has. Results without named test sets have one, named "".
+            name: np.array([test_set_of[file] == name for file in self.ids])
+            for name in dict.fromkeys(test_set_of.values())
+        }
+
         self._shape = (len(self.systems), len(self.sources), len(self.ids))
         self._places = (  # Where each row is in the arrays.
             _indices([row.system for row in rows], self.systems),
@@ -67,6 +86,7 @@ class ScoreArrays:
             _indices([row.id for row in rows], self.ids),
         )
 
+        self.has_test_sets = any(self.test_sets)
         self.baseline_of = self._baselines()
 
         self.columns: dict[str, TableColumn] = {}
@@ -79,29 +99,42 @@ class ScoreArrays:
                     output=replace(column.output, label=f"{key}: {column.output.label}")
                 )
 
-    def blocks(self, by: Sequence[str] = ()) -> dict[tuple[str, ...], Block]:
-        """A block for each combination of values of the labels `by` and, with rows per source, for each source.
+    def blocks(self, by: Sequence[Breakdown] = ()) -> dict[tuple[str, ...], Block]:
+        """A block for each combination of the groups of `by` and, with rows per source, for each source.
 
-        A block's key holds those values, followed by the source.
+        A block's key holds the names of those groups, followed by the source.
         """
-        members_of_groups: dict[tuple[str, ...], np.ndarray] = {}
-        labels = [_labels_of(self.rows, name) for name in by]
+        members_of_groups: dict[tuple[Group, ...], np.ndarray] = {}
+        groups = [groups_of(self.rows, breakdown) for breakdown in by]
         for index, (system, source, file) in enumerate(zip(*self._places, strict=True)):
-            group = tuple(of_rows[index] for of_rows in labels)
+            group = tuple(of_rows[index] for of_rows in groups)
             if group not in members_of_groups:
                 members_of_groups[group] = np.zeros(self._shape, bool)
             members_of_groups[group][system, source, file] = True
 
         blocks: dict[tuple[str, ...], Block] = {}
-        for group in sorted(members_of_groups, key=lambda group: [natural(value) for value in group]):
+        for group in sorted(members_of_groups):
+            names = tuple(part.name for part in group)
             for source, indices in self._source_selections().items():
                 block: Block = {system: {} for system in self.systems}
                 for key, column in self.columns.items():
                     results = self._results(column, members_of_groups[group], indices)
                     for system, result in zip(self.systems, results, strict=True):
                         block[system][key] = result
-                blocks[(*group, source) if self.per_source else group] = block
+                blocks[(*names, source) if self.per_source else names] = block
         return blocks
+
+    def distributions(self) -> list[Distribution]:
+        """What the panels of a plot show: one for each metric, test set and source."""
+        distributions = []
+        for key, column in self.columns.items():
+            if not column.output.is_score:
+                continue
+            for test_set, files in self.test_sets.items():
+                for index, source in enumerate(self.sources):
+                    scores = column.scores[:, index, files] * column.output.scale
+                    distributions.append(Distribution(key, column.output, test_set, source, scores))
+        return distributions
 
     def _baselines(self) -> dict[str, str]:
         """The baseline of each system that is compared with one. A mixture may be there once for each set of stems."""
@@ -137,7 +170,7 @@ class ScoreArrays:
             for name in (output.name, *output.parts):
                 values[name] = self._as_array({row: row.scores[name] for row in rows if name in row.scores})
             if not output.absent_is_best:
-                _drop_files_that_a_system_lacks(values[output.name])
+                self._drop_files_that_a_system_lacks(values[output.name])
             key = key_of_kind(output.name, heading) if columns else output.name
             while key in columns:  # Options such as -60 and 60 differ only in what a key leaves out.
                 key += "_"
@@ -146,6 +179,16 @@ class ScoreArrays:
             headed = replace(output, label=heading, unit="")
             columns[key] = TableColumn(headed, values, rows, differences, obstacles, is_compared)
         return columns
+
+    def _drop_files_that_a_system_lacks(self, scores: np.ndarray) -> None:
+        """Set a file's scores to NaN for all systems if one lacks it, so that none gains by failing on hard files.
+
+        A system that has no score at all in a test set takes none of its files from the others.
+        """
+        for in_test_set in self.test_sets.values():
+            absent = np.isnan(scores)
+            has_some_score = (~absent & in_test_set).any(-1, keepdims=True)
+            scores[:, (absent & has_some_score & in_test_set).any(0)] = math.nan
 
     def _compared_rows(self, output: Output, rows: list[Row]) -> tuple[dict[Row, float], dict[Row, str]]:
         """The `differences` and the `obstacles` of the rows of one kind."""
@@ -221,37 +264,6 @@ def _compared(
         is_better = of_each_file > 0 if output.maximize else of_each_file < 0
         improved = float(is_better.mean())
     return difference, p_value(output, of_each_file), improved
-
-
-def _drop_files_that_a_system_lacks(scores: np.ndarray) -> None:
-    """Set a file's scores to NaN for all systems if one lacks it, so that none gains by failing on hard files.
-
-    A system that has no score at all takes no file from the others.
-    """
-    absent = np.isnan(scores)
-    has_some_score = ~absent.all(-1, keepdims=True)
-    scores[:, (absent & has_some_score).any(0)] = math.nan
-
-
-def _labels_of(rows: Sequence[Row], name: str) -> list[str]:
-    """Each row's value of a label. A spreadsheet respells numbers, so 5, 5.0 and 05 are one value: the shortest."""
-    if name == "sample_rate":
-        return ["" if row.sample_rate is None else str(row.sample_rate) for row in rows]
-    labels = [str(row.labels.get(name, "")) for row in rows]
-    if name == GROUP_PREFIX + "sample_rate" and labels != _labels_of(rows, "sample_rate"):
-        warn("The groups are those of your own label sample_rate, which differs from the rates of scoring.")
-
-    spellings: dict[float, list[str]] = {}
-    for label in sorted(set(labels), key=lambda label: (len(label), label)):
-        number = as_number(label)
-        if number is not None and len(label) <= _DIGITS_OF_A_FLOAT:
-            spellings.setdefault(number, []).append(label)
-    shortest: dict[str, str] = {}
-    for same in spellings.values():
-        if len(same) > 1:
-            warn(f"The values {' and '.join(same)} of {name} are the same number, so they are one group.")
-            shortest |= dict.fromkeys(same, same[0])
-    return [shortest.get(label, label) for label in labels]
 
 
 def _is_sum_of_stems(source: str) -> bool:

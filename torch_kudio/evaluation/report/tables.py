@@ -1,19 +1,19 @@
 """Renders a table for a terminal, or as Markdown or LaTeX."""
 
-import io
+import re
 import textwrap
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from .. import text
+from . import terminal
 from .layout import Entry, Table
+from .terminal import Section, SpanText
 
 ARROWS = {True: " ↑", False: " ↓", None: ""}  # By whether a metric is better when it is higher.
 
-_COLUMN_GAP = 3  # The spaces between two columns in a terminal.
-_NARROWEST_LABEL = 9  # A column of labels is not folded to fewer characters.
-
-Section = list[list[str]]  # Rows of cells. A rule or an empty line sets it apart from the next section.
+# The sign of a negative number that stands alone or in a bin's name, in text that is escaped for LaTeX.
+_HYPHEN_AS_MINUS = re.compile(r"(?:^|(?<= )|(?<=\{\[\}))-(?=\d)")
 
 
 class _Notation(NamedTuple):
@@ -29,7 +29,7 @@ class _Notation(NamedTuple):
 
     def write(self, entry: Entry) -> str:
         if not entry.is_number:
-            return self.escape(entry.text) + self.arrows[entry.maximize]
+            return self.escape(entry.text) + self.arrows[entry.maximize] + self.escape(entry.after)
         number = self.best_template.format(entry.text) if entry.best else entry.text
         if entry.half_width:
             number += self.plus_minus + entry.half_width
@@ -79,95 +79,39 @@ def render(table: Table, style: str, width: int) -> str:
     """A table with its footnote, in one of the `FORMATS`. Only "text" is fitted to `width`, in characters."""
     notation = _NOTATIONS[style]
     header = notation.write_row(table.header)
+    spans = _written_spans(table, notation)
+    if style == "latex" and table.is_wide:
+        return _latex_for_a_paper(header, spans, table)
+
     sections = [[notation.write_row(row) for row in section] for section in table.sections]
     if style == "latex":
         return _latex(header, sections, table.label_count, text.latex(table.footnote))
     if style == "markdown":
-        body = _markdown(header, sections, table.label_count)
+        body = _markdown(header, sections, spans, table.label_count)
         footnote = text.markdown(table.footnote)
     else:
-        body = _terminal(header, sections, table.label_count, width)
-        footnote = textwrap.fill(table.footnote, width)
+        body = terminal.draw(header, sections, spans, table.label_count, width)
+        footnote = textwrap.fill(text.printable(table.footnote), width)
     return f"{body}\n\n{footnote}" if footnote else body
 
 
-def _terminal(header: list[str], sections: list[Section], label_count: int, width: int) -> str:
-    """Draw a table within a width, keeping every number whole.
-
-    Long labels are folded. If the table is still too wide, it is drawn in several parts, one under the other, each of
-    which repeats the columns of labels.
-    """
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table as RichTable
-    from rich.text import Text
-
-    widths = _column_widths(header, sections, label_count, width)
-    output = io.StringIO()
-    console = Console(
-        file=output,
-        width=_total_width(widths) + _COLUMN_GAP,  # Every part fits, so rich does not narrow any column itself.
-        color_system=None,
-        force_jupyter=False,
-        legacy_windows=False,
-    )
-    for columns in _split_columns(widths, label_count, width):
-        part = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for column in columns:
-            side: Literal["left", "right"] = "left" if column < label_count else "right"
-            part.add_column(Text(header[column]), justify=side, width=widths[column], overflow="fold")
-        for section in sections:
-            for row in section:
-                part.add_row(*(Text(row[column]) for column in columns))
-            part.add_section()
-        console.print(part)
-        console.print()
-    lines = output.getvalue().rstrip().split("\n")
-    return "\n".join(line.rstrip() for line in lines)
+def _written_spans(table: Table, notation: _Notation) -> list[SpanText]:
+    spans = []
+    first = table.label_count
+    for span in table.spans:
+        spans.append((notation.write(span.heading), range(first, first + span.columns)))
+        first += span.columns
+    return spans
 
 
-def _column_widths(header: list[str], sections: list[Section], label_count: int, width: int) -> list[int]:
-    """The width of each column. The labels are narrowed until any one column of numbers fits beside them."""
-    from rich.cells import cell_len
-
-    widths = [cell_len(heading) for heading in header]
-    for section in sections:
-        for row in section:
-            widths = [max(widest, cell_len(cell)) for widest, cell in zip(widths, row, strict=True)]
-    label_widths = widths[:label_count]
-    number_widths = widths[label_count:]
-    room_for_labels = width
-    if number_widths:
-        room_for_labels -= max(number_widths) + _COLUMN_GAP
-    while _total_width(label_widths) > room_for_labels and max(label_widths) > _NARROWEST_LABEL:
-        widest_label = label_widths.index(max(label_widths))
-        label_widths[widest_label] -= 1
-    return label_widths + number_widths
-
-
-def _split_columns(widths: list[int], label_count: int, width: int) -> list[list[int]]:
-    """The columns of each part of a table: all the labels, and as many columns of numbers as fit, but at least one."""
-    labels = list(range(label_count))
-    parts = []
-    part = labels
-    for column in range(label_count, len(widths)):
-        has_numbers = len(part) > label_count
-        fits = _total_width([widths[index] for index in (*part, column)]) <= width
-        if has_numbers and not fits:
-            parts.append(part)
-            part = labels
-        part = [*part, column]
-    parts.append(part)
-    return parts
-
-
-def _total_width(widths: list[int]) -> int:
-    return sum(widths) + _COLUMN_GAP * (len(widths) - 1)
-
-
-def _markdown(header: list[str], sections: list[Section], label_count: int) -> str:
+def _markdown(header: list[str], sections: list[Section], spans: list[SpanText], label_count: int) -> str:
     alignments = [":--"] * label_count + ["--:"] * (len(header) - label_count)
     rows = [header, alignments]
+    if spans:  # Markdown has one row of headings and cannot join cells. So each span stands over its first column.
+        spanning = [""] * len(header)
+        for heading, columns in spans:
+            spanning[columns.start] = heading
+        rows = [spanning, alignments, [f"**{heading.strip()}**" for heading in header]]
     for section in sections:
         rows += section
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -184,6 +128,40 @@ def _latex(header: list[str], sections: list[Section], label_count: int, footnot
         lines.append(rf"\multicolumn{{{len(header)}}}{{l}}{{\rlap{{\footnotesize {footnote}}}}} \\")
     lines.append(r"\end{tabular}")
     return "\n".join(lines)
+
+
+def _latex_for_a_paper(header: list[str], spans: list[SpanText], table: Table) -> str:
+    """A table in small type, with each interval under its value and with a footnote that wraps. It needs booktabs."""
+    alignments = "l" + "r" * (len(header) - 1)
+    lines = [r"{\small\setlength{\tabcolsep}{4pt}%", rf"\begin{{tabular}}{{{alignments}}}", r"\toprule"]
+    if spans:
+        cells = [rf"\multicolumn{{{len(columns)}}}{{c}}{{{heading}}}" for heading, columns in spans]
+        rules = [rf"\cmidrule(lr){{{columns.start + 1}-{columns.stop}}}" for _, columns in spans]
+        lines += [_latex_row(["", *cells]), " ".join(rules)]
+        header = [_HYPHEN_AS_MINUS.sub("$-$", heading) for heading in header]
+    lines += [_latex_row(header), r"\midrule"]
+
+    for row in table.sections[0]:
+        values = _NOTATIONS["latex"].write_row([_value_alone(entry) for entry in row])
+        intervals = [_latex_interval(entry) for entry in row]
+        if any(intervals):
+            lines += [_latex_row(values) + "[-2pt]", _latex_row(intervals)]
+        else:
+            lines.append(_latex_row(values))
+
+    footnote = _HYPHEN_AS_MINUS.sub("$-$", text.latex(table.footnote))
+    lines += [r"\bottomrule", r"\end{tabular}\par\smallskip", rf"\footnotesize {footnote}\par}}"]
+    return "\n".join(lines)
+
+
+def _value_alone(entry: Entry) -> Entry:
+    return entry._replace(half_width="", bounds="")
+
+
+def _latex_interval(entry: Entry) -> str:
+    if entry.half_width:
+        return rf"\scriptsize$\pm {entry.half_width}$"
+    return rf"\scriptsize${entry.bounds}$" if entry.bounds else ""
 
 
 def _latex_row(cells: list[str]) -> str:
