@@ -1,103 +1,202 @@
-"""The HTML report, as text and in a browser."""
+"""What the HTML report holds and says. test_page_in_browsers.py tries its controls."""
 
-import base64
-import io
 import os
-import re
-import shutil
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import torch_kudio as tk
+from torch_kudio.evaluation.report.page import rendering
 
 from ..support.corpora import RATE, command, corpus_fixture, noisy, sentence, write  # noqa: F401
-from ..support.music import write_songs
+from ..support.pages import cards, file_columns, source, visible_text
 
 soundfile = pytest.importorskip("soundfile")
 pytestmark = pytest.mark.usefixtures("corpus")
 FROZEN = Path(__file__).parents[1] / "frozen_reports"
-NAME = "<img src=x onerror=alert(1)>{{7}}&amp;"
 
 
-def sounds(path="r.html"):
-    found = re.findall(r'src="data:audio/\w+;base64,([^"]+)"', Path(path).read_text(encoding="utf-8"))
-    return [soundfile.read(io.BytesIO(base64.b64decode(entry)))[0] for entry in found]
+def long_speech():
+    return np.concatenate([sentence(index) for index in range(30)])
+
+
+def page_text():
+    return visible_text(source())
 
 
 def test_a_long_file_is_cut_where_it_is_worst_and_without_its_delay(capsys):
-    r = np.concatenate([sentence(index) for index in range(30)])
+    r = long_speech()
     e = r.copy()
     e[25 * RATE : 27 * RATE] = noisy(e[25 * RATE : 27 * RATE], 0)
     write(Path("r.wav"), r), write(Path("e.wav"), np.pad(e, (333, 0)))
     assert command(capsys, "score r.wav e.wav --metrics snr --align --html r.html")[0] == 0
-    reference, estimate = sounds()
-    assert len(reference) == 10 * RATE
+    [card] = cards()
+    reference, estimate = card.sounds
+    assert len(reference) == 10 * RATE and "where e differs most from the reference" in card.text
+    assert reference == pytest.approx(r[round(card.start * RATE) :][: 10 * RATE], abs=1e-4)
     assert np.square(estimate - reference).sum() == pytest.approx(np.square(e - r).sum(), rel=1e-2)
+
+
+def test_a_segment_is_timed_in_its_file(capsys):
+    write(Path("r.wav"), long_speech()), write(Path("e.wav"), noisy(long_speech(), 5))
+    Path("m.csv").write_text("clean,ours,offset,duration\nr.wav,e.wav,20,2\n")
+    command(capsys, "score m.csv ours --metrics snr --html r.html")
+    assert "20.00 to 22.00 s, the segment that was scored" in cards()[0].text
+
+
+def test_without_a_reference_the_caption_says_what_chose_the_excerpt():
+    write(Path("a/x.wav"), long_speech()), write(Path("b/x.wav"), noisy(long_speech(), 5))
+    level = tk.measure(lambda estimate: estimate.std(-1), "level", maximize=False)
+    tk.evaluate(None, "b", metrics=[level]).to_html("r.html")
+    assert "where b is loudest" in page_text() and "differs" not in page_text()
+    tk.evaluate(None, "b", baseline="a", metrics=[level]).to_html("r.html")
+    assert "where b differs most from a" in page_text()
+
+
+def test_a_prompt_is_not_compared_and_a_text_is_shown():
+    write(Path("long.wav"), long_speech())
+    row = {"system": "tts", "id": "x", "estimate_path": "long.wav", "reference_path": "clean/u0.wav"}
+    row |= {"wer": 0.5, "wer_errors": 1, "wer_words": 2, "wer_text": "true <b>", "wer_transcript": "blue <b>"}
+    tk.Report([row | {"speaker_similarity": 0.5}], metrics=["wer", "speaker_similarity"]).to_html("r.html")
+    [card] = cards()
+    assert "where tts is loudest" in card.text and "file: “true <b>”" in card.text and "“blue <b>”" in card.text
+
+
+def test_the_sentence_about_losses_names_its_metric_and_what_it_leaves_out(capsys):
+    os.remove("good/u1.wav")
+    command(capsys, "score clean good --baseline noisy --metrics snr --html r.html")
+    assert "Of the 3 scores in SNR (dB) that can be compared with the baseline's, none is worse." in page_text()
+    assert "The ranking leaves out 1 row without a score in SNR (dB)." in page_text()
+
+    write(Path("good/u1.wav"), noisy(sentence(1), -5))
+    command(capsys, "score clean good --baseline noisy --metrics snr --html r.html")
+    assert "none is worse" not in page_text() and "largest losses: good -5.00 (-6.00 vs noisy)" in page_text()
+
+    command(capsys, "score clean good --baseline clean --metrics snr --html r.html")
+    assert "No score in SNR (dB) can be compared with the baseline's." in page_text()
+
+
+def test_one_system_is_compared_with_nothing(capsys):
+    command(capsys, "score clean good --metrics snr --json r.json")
+    command(capsys, "show r.json --baseline good --html r.html")
+    assert "baseline" not in page_text() and "'vs'" not in page_text() and "Δ SNR (dB)" not in file_columns()
+
+
+def test_a_page_without_audio_says_why(capsys):
+    command(capsys, "score clean good --metrics snr --html r.html --worst 0")
+    assert "no audio, because --worst is 0" in page_text()
+    tk.evaluate("clean", "good", metrics=[lambda e, r: (e - r).std(-1)]).to_html("r.html")
+    assert "no audio, because no metric says whether higher is better" in page_text()
+    for file in Path("good").iterdir():
+        file.write_text("not audio")
+    command(capsys, "score clean good --metrics snr --html r.html")
+    assert "no audio, because no file has a score in SNR (dB)" in page_text() and "Distributions" not in page_text()
 
 
 def test_moved_audio_and_old_results_keep_the_rest(capsys):
     command(capsys, "score clean good --baseline noisy --metrics snr --json r.json")
     os.rename("good", "elsewhere")
     assert command(capsys, "show r.json --html r.html --worst 2")[0] == 0
-    assert len(sounds()) == 4 and Path("r.html").read_text(encoding="utf-8").count("any more") == 2
+    assert [(len(card.sounds), card.text.count("There is no file at")) for card in cards()] == [(2, 1), (2, 1)]
     for path in FROZEN.iterdir():
         assert command(capsys, "show --html r.html", str(path))[0] == 0
-        assert not sounds() and "<svg" in Path("r.html").read_text(encoding="utf-8")
+        assert "data:audio" not in source() and "<svg" in source() and "Listen:" not in page_text()
 
 
-def test_stems_of_many_systems_stay_small(corpus):
-    write_songs(corpus)
-    tk.evaluate("musdb", dict.fromkeys("abcdefghijkl", "mine"), stems=True, metrics="csdr").to_html("r.html", worst=2)
-    assert len(sounds()) == 26 and os.path.getsize("r.html") < 2 * 2e6
+def test_each_separated_source_has_its_own_score_and_delay(capsys):
+    first, second = sentence(0), sentence(1)[:RATE]
+    write(Path("tt/s1/x.wav"), first), write(Path("tt/s2/x.wav"), second)
+    write(Path("out/s2/x.wav"), np.pad(noisy(first, 30), (100, 0)))
+    write(Path("out/s1/x.wav"), np.pad(noisy(second, 4), (40, 60)))
+    command(capsys, "score tt out --permute --align --metrics snr --html r.html --json r.json --csv r.csv")
+    [card] = cards()
+    assert (card.scores["out, source 1"], card.scores["out, source 2"]) == ("30.00", "4.00")
+    for reference, estimate, snr in [(*card.sounds[:2], 30), (*card.sounds[2:], 4)]:
+        assert 10 * np.log10(np.square(reference).sum() / np.square(estimate - reference).sum()) > snr - 0.1
+
+    pickle.loads(pickle.dumps(tk.Report.load("r.json", "r.csv"))).to_html("again.html")
+    assert cards("again.html")[0].text == card.text
+    command(capsys, "show r.csv --html r.html")
+    assert cards()[0].scores["out, source 1"] == "17.00 over all sources" and "Its delay is left in" in page_text()
 
 
-@pytest.fixture
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs Chromium and its driver")
-    webdriver = pytest.importorskip("selenium.webdriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in (
-        "--headless=new",
-        "--no-sandbox",
-        "--disable-dev-shm-usage",
-        "--autoplay-policy=no-user-gesture-required",
-    ):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
+def test_numbers_are_rounded_once_and_zero_has_no_sign():
+    scores = {"a": [10.584993, -0.001], "b": [10.584992, 1]}
+    rows = [{"system": name, "id": str(file), "snr": own[file]} for name, own in scores.items() for file in (0, 1)]
+    tk.Report(rows, metrics=["snr"], baseline="a").to_html("r.html")
+    assert file_columns()["SNR (dB)"] == ["10.58", "0.00", "10.58", "1.00"]
+    assert file_columns()["Δ SNR (dB)"] == ["", "", "0.00", "1.00"] and "(0.00 vs a)" in page_text()
+
+
+def test_channels_of_opposite_polarity_can_be_seen():
+    r = np.stack([sentence(0), -sentence(0)], -1)
+    write(Path("r.wav"), r), write(Path("e.wav"), r * np.float32([1, -1]))
+    tk.evaluate("r.wav", "e.wav", metrics="snr").to_html("r.html")
+    inverted, upright = cards()[0].pictures
+    assert inverted.max() > 200 and np.array_equal(inverted, upright)
+
+
+@pytest.mark.parametrize(
+    ("reference_gain", "estimate_gain", "words"),
+    [
+        (1, 32768, "It is turned down by 90 dB, to the level of reference."),
+        (1, 1 / 32768, "It is turned up by 90 dB, to the level of reference."),
+        (32768, 32768, "All signals are turned down by"),
+        (1e-4, 1e-4, "All signals are turned up by"),
+    ],
+)
+def test_a_signal_on_another_scale_leaves_all_audible_and_visible(reference_gain, estimate_gain, words):
+    write(Path("r.wav"), sentence(0) * np.float32(reference_gain))
+    write(Path("e.wav"), noisy(sentence(0), 40) * np.float32(estimate_gain))
+    tk.evaluate("r.wav", "e.wav", metrics="si_sdr").to_html("r.html")
+    [card] = cards()
+    assert words in card.text
+    assert all(abs(sound).max() > 0.1 for sound in card.sounds) and all(image.max() > 200 for image in card.pictures)
+
+
+def test_moderate_differences_in_level_are_kept_and_silence_is_named():
+    write(Path("soft/u0.wav"), sentence(0) / 10), write(Path("mute/u0.wav"), sentence(0) * 0)
+    tk.evaluate("clean/u0.wav", {"soft": "soft/u0.wav", "mute": "mute/u0.wav"}, metrics="snr").to_html("r.html")
+    [card] = cards()
+    assert card.sounds[1] == pytest.approx(card.sounds[0] / 10, abs=1e-4)
+    assert "turned" not in card.text and card.text.count("It is silent here.") == 1
+
+
+def test_signals_at_unusual_and_mixed_rates_get_one_usual_rate():
+    write(Path("r.wav"), sentence(0), 20_000), write(Path("e.wav"), sentence(0)[::2], 10_000)
+    row = {"system": "a", "id": "x", "snr": 1.0, "estimate_path": "e.wav", "reference_path": "r.wav"}
+    tk.Report([row], metrics=["snr"]).to_html("r.html")
+    assert [len(sound) for sound in cards()[0].sounds] == [round(0.8 * 22_050)] * 2
+
+
+def music_of_many_systems(systems):
+    """Results in which five files are the worst, and five others lose most. All have the same 12 s of stereo."""
+    write(Path("song.wav"), np.random.default_rng(0).uniform(-0.5, 0.5, (12 * 44_100, 2)).astype(np.float32), 44_100)
+    rows = []
+    for system in range(systems):
+        for file in range(10):
+            score = file - (1 + file if system else 0) / 10
+            rows.append({"system": f"s{system}", "id": str(file), "snr": score})
+    paths = {"estimate_path": "song.wav", "reference_path": "song.wav"}
+    return tk.Report([row | paths for row in rows], metrics=["snr"], baseline="s0")
 
 
 @pytest.mark.slow
-def test_in_a_browser(browser, capsys):
-    for folder in ("clean", "good", "noisy"):
-        os.rename(f"{folder}/u0.wav", f"{folder}/{NAME}.wav")
-    tk.evaluate("clean", {"</script>": "good"}, baseline="noisy", metrics="snr").to_html("r.html")
-    browser.get(Path("r.html").resolve().as_uri())
+@pytest.mark.parametrize("systems", [2, 12])
+def test_a_page_of_music_stays_under_20_mb(systems):
+    music_of_many_systems(systems).to_html("r.html")
+    assert 15e6 < os.path.getsize("r.html") < 20e6 and len(cards()) == 10
+    for card in cards():
+        assert len(card.sounds) == systems + 1 and card.seconds >= 3
+    assert source().count("data:audio/mpeg") == page_text().count("compressed with MP3") * (systems + 1) > 0
 
-    def column(index):
-        return [cell.text for cell in browser.find_elements("css selector", f"#rows td:nth-child({index})")]
 
-    assert browser.find_element("tag name", "h3").text == NAME and NAME in column(2) and "</script>" in column(1)
-    heading = browser.find_element("xpath", "//button[text()='SNR (dB)']")
-    heading.send_keys("\n"), heading.send_keys("\n")
-    assert column(3)[:2] == ["16.00", "14.00"]
-    browser.find_element("id", "filter").send_keys("NOISY u2")
-    assert column(3) == ["2.00"]
-
-    switch = """
-        const [a, b] = document.querySelectorAll("audio"), done = arguments[0];
-        a.currentTime = 0.6;
-        a.playbackRate = b.playbackRate = 0.1;
-        a.play().then(() => b.play()).then(() => done([a.paused, b.paused, b.currentTime]));
-    """
-    paused, playing, position = browser.execute_async_script(switch)
-    assert (paused, playing) == (True, False) and 0.6 <= position < 1
-    browser.set_window_size(380, 800)
-    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert not browser.get_log("browser")
+def test_cards_for_which_there_is_no_room_say_so(monkeypatch):
+    monkeypatch.setattr(rendering, "_PAGE_BYTES", 1_000_000)
+    monkeypatch.setattr(rendering, "_LEAST_AUDIO_BYTES", 0)
+    music_of_many_systems(2).to_html("r.html")
+    first, *_, last = cards()
+    assert len(first.sounds) == 3 and not last.sounds and "the page would be too large" in last.text
+    assert os.path.getsize("r.html") < 1.05e6

@@ -60,6 +60,18 @@ class RowFiller:
             for reason, labels in skipped_by_reason.items():
                 row.add_reason(f"{reason} for {', '.join(dict.fromkeys(labels))}")
 
+    def fill_sources(self, row: Row, clip: int) -> None:
+        """Give a row that covers several sources each one's own scores."""
+        for name in row.scores:
+            output = self.columns[name].output
+            sources = range(len(self._values[name]))
+            if not output.is_score or len(sources) == 1:
+                continue
+            row.by_source[name] = []
+            for source in sources:
+                values = {part: _of_row(self._values[part], clip, source) for part in (name, *output.parts)}
+                row.by_source[name].append(float(output.aggregate(values)) if values[name] else None)
+
 
 class ShiftFiller:
     """Says in the rows of the callback's report what `align` has done. The arguments are those of `RowFiller`."""

@@ -43,6 +43,8 @@ HEADING_SUFFIX = "_label"  # Such as "PESQ (wb, LQO)".
 RULE_SUFFIX = "_summary"  # Such as "mean, lower is better, 3 decimals".
 OPTIONS_SUFFIX = "_scored_with"  # Every score has this one, such as "n_fft=512; mono".
 SUFFIXES = (HEADING_SUFFIX, RULE_SUFFIX, OPTIONS_SUFFIX)
+# Only JSON has these cells, which are lists. Their names hold spaces, as no label's does.
+BY_SOURCE_SUFFIX = " of each source"
 GROUP_PREFIX = "manifest_"  # For a user's label whose name is taken, such as `snr`.
 
 _TEXT_KEYS = ("transcript", "text", "method")  # A column of texts is named `<score>_<key>`.
@@ -67,6 +69,8 @@ def to_cells(row: Row) -> Cells:
         cells |= _description(output)
     for name, options in row.scored_with.items():
         cells[name + OPTIONS_SUFFIX] = options
+    for name, values in row.by_source.items():
+        cells[name + BY_SOURCE_SUFFIX] = values
     return cells | row.labels
 
 
@@ -189,6 +193,8 @@ def _to_row(cells: Mapping[str, Any], outputs: Mapping[str, Output], groups: Seq
             row.reasons = [value]
         elif name == "note":
             row.notes = value.split("; ")
+        elif name.endswith(BY_SOURCE_SUFFIX):
+            row.by_source[name.removesuffix(BY_SOURCE_SUFFIX)] = value
 
     for name, output in outputs.items():
         ours = {suffix: cells.get(name + suffix, "") for suffix in SUFFIXES if name + suffix not in groups}

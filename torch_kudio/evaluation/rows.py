@@ -30,6 +30,8 @@ class Row:
             A row thus means the same in any results that it is copied to.
         scored_with: The options behind each score, as `scored_with.py` words them. Older results have none.
         labels: Its values in the user's own columns of a manifest. `Report.groups` names those columns.
+        by_source: If the row covers several sources, each one's own value of a score or of `delay_ms`, by that name.
+            The page shows these. JSON keeps them, and CSV does not.
         advice: What the user could do about a note. The run makes hints of it, and it is not saved.
         clear_delays, weak_delays: With `align`, the delays of its sources that were trusted, and those that were found
             but left. The run compares them with its other rows', and they are not saved.
@@ -48,6 +50,7 @@ class Row:
     outputs: dict[str, Output] = field(default_factory=dict)
     scored_with: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    by_source: dict[str, list[float | None]] = field(default_factory=dict)
     advice: list[str] = field(default_factory=list)
     clear_delays: list[int] = field(default_factory=list)
     weak_delays: list[int] = field(default_factory=list)
@@ -97,6 +100,15 @@ class Row:
             if output.explains(score) and output.key == key:
                 return text
         return None
+
+    def texts_of(self, key: str) -> list[str]:
+        """Its distinct texts of one sort, such as "transcript", whichever scores they explain."""
+        return list(dict.fromkeys(text for name, text in self.texts.items() if self.output(name).key == key))
+
+    def of_source(self, name: str, source: int) -> float | None:
+        """One source's value in `by_source`, if it has one."""
+        values = self.by_source.get(name, [])
+        return values[source] if source < len(values) else None
 
     def add_note(self, note: str) -> None:
         if note not in self.notes:

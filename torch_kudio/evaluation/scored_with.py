@@ -16,6 +16,7 @@ from .rows import Row
 
 DEFAULTS = "defaults"
 SEPARATOR = "; "
+MONO = "mono"
 PERMUTED = "permuted"
 CHANNEL = "channel "  # Its number follows.
 # These two also say that a score depends on a detail of its row, which two rows must share to be subtracted.

@@ -124,7 +124,7 @@ class Settings:
         """Say in each row how its scores were made."""
         reading = []
         if self.mono:
-            reading.append("mono")
+            reading.append(scored_with.MONO)
         if self.channel is not None:
             reading.append(f"{scored_with.CHANNEL}{self.channel}")
         if self.resample_to is not None:

@@ -85,6 +85,11 @@ def fixed(number: float, decimals: int, sign: str = "") -> str:
     return f"{rounded:{sign}.{decimals}f}"
 
 
+def number_as_text(number: float, decimals: int | None) -> str:
+    """One file's score: with so many decimals or, if a metric does not say how many, with four digits."""
+    return f"{number + 0.0:.4g}" if decimals is None else fixed(number, decimals)
+
+
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as '1 file' or '2 files'."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

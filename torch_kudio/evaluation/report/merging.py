@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ...errors import InputError
 from ..corpus.names import system_names
-from ..row_format import DETAIL_COLUMNS, GROUP_PREFIX, SOURCE, SUFFIXES, Cells
+from ..row_format import BY_SOURCE_SUFFIX, DETAIL_COLUMNS, GROUP_PREFIX, SOURCE, SUFFIXES, Cells
 from ..rows import AFTER_TEST_SET, TEST_SET
 from ..text import counted
 
@@ -138,6 +138,8 @@ def _check_agreement(first: Cells, second: Cells, places: str) -> None:
         raise ValueError(f"{places} score different files as {subject}")
 
     for name in (first.keys() & second.keys()) - _MAY_DIFFER:
+        if name.endswith(BY_SOURCE_SUFFIX):  # Their summary is compared.
+            continue
         if isinstance(second[name], float):
             agree = math.isclose(second[name], first[name], rel_tol=1e-5, abs_tol=1e-5)
         else:

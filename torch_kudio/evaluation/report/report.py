@@ -13,16 +13,17 @@ from ...errors import InputError
 from .. import row_format
 from ..corpus.breakdowns import Breakdown, find_breakdowns
 from ..corpus.listing import PathLike
-from ..row_format import SOURCE, Cells
+from ..row_format import BY_SOURCE_SUFFIX, SOURCE, Cells
 from ..rows import TEST_SET, Row
-from . import notes, page, plot, storage, tables
+from . import notes, plot, storage, tables
 from .atomic import plot_format, replacing
 from .layout import Table, lay_out, legend_of
 from .merging import StoredReport, merge_reports, merge_test_sets
+from .page.rendering import render as render_page
 from .statistics import Interval
 from .summary import Block, ScoreArrays, SystemScore
 from .wide import lay_out_wide
-from .worst import columns_named, find_worst
+from .worst import DEFAULT_COUNT, columns_named, find_worst
 
 if TYPE_CHECKING:
     import pandas
@@ -131,7 +132,8 @@ class Report:
             scores = {name: score for name, score in row.scores.items() if name not in dropped}
             outputs = {name: output for name, output in row.outputs.items() if name not in dropped}
             options = {name: text for name, text in row.scored_with.items() if name not in dropped}
-            rows.append(replace(row, scores=scores, outputs=outputs, scored_with=options))
+            by_source = {name: values for name, values in row.by_source.items() if name not in dropped}
+            rows.append(replace(row, scores=scores, outputs=outputs, scored_with=options, by_source=by_source))
         return Report(
             rows,
             metrics=list(dict.fromkeys(chosen)),
@@ -186,7 +188,7 @@ class Report:
         legend = legend_of(column.output for column in self._arrays.columns.values())
         if not self._arrays.per_source and any(row.permutation for row in self._rows):
             legend += " over files, each the mean of its sources"
-        if self.baseline is not None:
+        if self._arrays.baseline_of:
             legend += "; 'vs' rows are paired differences"
         return f"{legend}."
 
@@ -253,7 +255,7 @@ class Report:
             "unmatched": self.unmatched,
             "hints": self._hints,
             "summary": [entry for grouping in self._groupings(by) for entry in self._summary_as_json(grouping)],
-            "per_file": [{name: cells.get(name) for name in self._column_types} for cells in self._lines],
+            "per_file": [self._line_as_json(cells) for cells in self._lines],
         }
         # A reader of format 1 takes the mean of each metric over all of a system's rows. So the file gets that version
         # only if all metrics are plain means of one kind, and there are no rows per source.
@@ -263,19 +265,25 @@ class Report:
             file.write(storage.as_json(content, 1 if fits_format_1 else 2))
 
     def to_html(
-        self, path: PathLike, *, worst: int = 5, worst_by: str | None = None, by: Sequence[str | Sequence[str]] = ()
+        self,
+        path: PathLike,
+        *,
+        worst: int = DEFAULT_COUNT,
+        worst_by: str | None = None,
+        by: Sequence[str | Sequence[str]] = (),
     ) -> None:
         """Write a page to `path` with the tables, the distributions, all rows, and the audio of the `worst` files.
 
         `worst_by` names the metric that ranks them, by default the first. `by` adds tables as in `to_json`.
         """
-        content = page.render(
+        content = render_page(
             self._arrays,
             [self._table(grouping, show_improved=True) for grouping in self._groupings(by)],
             self._lines,
             self._column_types,
             self.groups,
-            find_worst(self._arrays, worst, worst_by),
+            worst=worst,
+            worst_by=worst_by,
             legend=self.legend,
             notes=self.notes,
             about=self.versions | self.settings.get("models", {}),
@@ -283,7 +291,7 @@ class Report:
         with replacing(path) as file:
             file.write(content)
 
-    def worst(self, count: int = 5, by: str | None = None, *, format: str = "text") -> str:
+    def worst(self, count: int = DEFAULT_COUNT, by: str | None = None, *, format: str = "text") -> str:
         """A table of the `count` worst files, and one of the largest losses against the baseline.
 
         `by` names the metric that ranks them, by default the first. `format` is as for `table`.
@@ -381,6 +389,10 @@ class Report:
                     raise InputError(f"The summary needs the column {name!r} for a statistic. Rename that metric.")
                 record[name] = value
         return record
+
+    def _line_as_json(self, cells: Cells) -> Cells:
+        by_source = {name: values for name, values in cells.items() if name.endswith(BY_SOURCE_SUFFIX)}
+        return {name: cells.get(name) for name in self._column_types} | by_source
 
     def _summary_as_json(self, by: Sequence[str]) -> list[dict[str, Any]]:
         key_names, blocks = self._blocks(by)

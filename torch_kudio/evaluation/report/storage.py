@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...errors import InputError
-from ..row_format import SUFFIXES, Cells, column_types, stored_output
+from ..row_format import BY_SOURCE_SUFFIX, SUFFIXES, Cells, column_types, stored_output
 from ..spreadsheet import means_no_value, read_text
 from ..text import to_cell
 from .csv_reading import read_csv
@@ -94,6 +94,9 @@ def _checked(as_read: LinesByPlace, metrics: Sequence[str], groups: Sequence[str
             except (KeyError, TypeError, ValueError):
                 expected = _TYPES_IN_WORDS[types[name]]
                 raise ValueError(f"in {place}, {name} is {cells[name]!r} and not {expected}") from None
+        for name in cells:
+            if name.endswith(BY_SOURCE_SUFFIX):
+                cells[name] = [None if value is None else _as_type(value, "float64") for value in cells[name]]
         if "system" not in cells or "id" not in cells or cells.get("status") not in _STATUSES:
             raise ValueError(f"{place} needs a system, an id and a status ({', '.join(_STATUSES)})")
 

@@ -7,8 +7,11 @@ from typing import NamedTuple
 from ...errors import InputError
 from ...measures import Output
 from ..rows import Row
+from ..text import number_as_text
 from .layout import Entry, Table
 from .summary import ScoreArrays, TableColumn
+
+DEFAULT_COUNT = 5  # Of the files in each list.
 
 
 class RankedFile(NamedTuple):
@@ -28,18 +31,12 @@ class Ranking(NamedTuple):
     scored_rows: set[Row]  # The rows that hold such a score.
     has_losses: bool  # Whether some file is worse than its baseline.
 
-    def score_of(self, row: Row | None) -> str:
-        """A row's score as text, which is empty if it has none."""
-        if row is None or row not in self.scored_rows:
-            return ""
-        return self.printed(row.scores[self.output.name])
-
     def printed(self, value: float | None, sign: str = "") -> str:
-        """A score as tables print it."""
+        """A score as tables print it. A loss that rounds to zero gets neither sign."""
         if value is None:
             return "n/a"
-        precision = ".4g" if self.output.decimals is None else f".{self.output.decimals}f"
-        return f"{value * self.output.scale:{sign}{precision}}"
+        text = number_as_text(value * self.output.scale, self.output.decimals)
+        return text if value < 0 else sign + text
 
     def tables(self, baseline: str | None) -> list[Table]:
         """A table for each list that has files."""

@@ -184,4 +184,6 @@ class BatchScorer:
                     RowFiller(whole, len(rows_of_clips), by_source=True).fill(row, clip, source)
                 else:
                     filler.fill(row, clip, source)
+                    if source is None and self.settings.permute:
+                        filler.fill_sources(row, clip)
         self.deliver([row for rows in rows_of_clips for row in rows.values()])

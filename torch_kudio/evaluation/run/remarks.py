@@ -109,6 +109,8 @@ def _record_delays(row: Row, delays: Delays, clip: Clip) -> None:
     source = int(delays.delay.abs().argmax())
     row.delay = int(delays.delay[source])
     row.delay_ms = 1000 * row.delay / clip.sample_rate
+    if len(delays.delay) > 1:
+        row.by_source["delay_ms"] = [1000 * delay / clip.sample_rate for delay in delays.delay.tolist()]
     if clip.search is None or clip.search.known is not None:
         return
 
