@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.signal import butter, sosfilt
+from scipy.signal import butter, sosfiltfilt
 
 from torch_kudio import samples
 from torch_kudio.evaluation.report.page.tracks import Sound
@@ -13,7 +13,7 @@ SECONDS = 3  # Of the excerpt.
 
 
 def low_passed(piece, rate, generator):
-    return sosfilt(butter(8, 500, fs=rate, output="sos"), piece)
+    return sosfiltfilt(butter(8, 500, fs=rate, output="sos"), piece)
 
 
 DAMAGES = {
@@ -60,10 +60,15 @@ def place_for(length, clean, damage, generator):
     raise AssertionError("There is no such stretch.")
 
 
-def with_rests(estimate, reference, generator):
-    """Both with silence around them, of up to twice their length."""
-    before, after = generator.integers(reference.shape[-1], size=2)
-    return [np.pad(signal, ((0, 0), (before, after))) for signal in (estimate, reference)], before
+def with_rests(signals, generator):
+    """The signals with the same silence around them, of up to twice their length."""
+    before, after = generator.integers(signals[0].shape[-1], size=2)
+    return [np.pad(signal, ((0, 0), (before, after))) for signal in signals]
+
+
+def most_in_a_second(changes, rate):
+    so_far = changes.sum(0).cumsum()
+    return (so_far[rate:] - so_far[:-rate]).max()
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
@@ -74,16 +79,17 @@ def test_the_excerpt_holds_planted_damage(pair, damage):
     for share in np.geomspace(0.04, 0.9, TRIALS):
         length = round(share * time)
         damaged = place_for(length, clean, damage, generator)
-        first = damaged.start
         estimate = healthy.copy()
         estimate[:, damaged] = DAMAGES[damage](healthy[:, damaged], rate, generator)
 
         gain = 1 if damage in ONLY_IN_PART else generator.choice([1, 0.1, -1, 32768])
-        (e, r), before = with_rests(estimate, clean, generator)
-        start = worst_start([(Sound(np.float32(gain * e), rate), Sound(np.float32(r), rate))], SECONDS) - before / rate
+        e, r, planted = with_rests([estimate, clean, abs(estimate - healthy)], generator)
+        start = worst_start([(Sound(np.float32(gain * e), rate), Sound(np.float32(r), rate))], SECONDS)
 
-        overlap = min(start + SECONDS, damaged.stop / rate) - max(start, first / rate)
-        assert overlap > 0.75 * min(SECONDS, length / rate), f"{share:.0%} from {first / rate:.1f} s, gain {gain}"
+        # The excerpt is chosen by spectra and judged here by samples, so the two need not agree on the very worst.
+        held = planted[:, round(start * rate) :][:, : SECONDS * rate]
+        case = f"{share:.0%} from {damaged.start / rate:.1f} s, gain {gain}"
+        assert most_in_a_second(held, rate) > 0.7 * most_in_a_second(planted, rate), case
 
 
 def test_a_short_burst_outweighs_a_long_mild_error():

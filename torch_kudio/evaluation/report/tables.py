@@ -141,11 +141,12 @@ def _latex_for_a_paper(header: list[str], spans: list[SpanText], table: Table) -
         header = [_HYPHEN_AS_MINUS.sub("$-$", heading) for heading in header]
     lines += [_latex_row(header), r"\midrule"]
 
+    notation = _NOTATIONS["latex"]._replace(star=r"\rlap{$^{*}$}")  # The star hangs out, and the digits line up.
     for row in table.sections[0]:
-        values = _NOTATIONS["latex"].write_row([_value_alone(entry) for entry in row])
+        values = notation.write_row([_value_alone(entry) for entry in row])
         intervals = [_latex_interval(entry) for entry in row]
         if any(intervals):
-            lines += [_latex_row(values) + "[-2pt]", _latex_row(intervals)]
+            lines += [_latex_row(values) + "[-2pt]", _latex_row(intervals) + "[2pt]"]
         else:
             lines.append(_latex_row(values))
 

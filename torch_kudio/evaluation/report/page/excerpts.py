@@ -57,7 +57,7 @@ def excerpt_of(rows: Sequence[Row], focus: Row, budget: float) -> Excerpt:
     rate = media.common_rate(sounds)
     duration = max(sound.seconds for sound in sounds)
     seconds, lossy = _seconds_and_format(sounds, rate, min(duration, _LONGEST_SECONDS), budget)
-    start, place = 0.0, "the whole of it"
+    start, place = 0.0, "the whole file"
     if seconds < duration:
         start, place = _where_to_cut(playable, focus, seconds)
 
