@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.signal import butter, sosfiltfilt
+from scipy.signal import butter, sosfiltfilt, stft
 
 from torch_kudio import samples
 from torch_kudio.evaluation.report.page.tracks import Sound
@@ -66,9 +66,10 @@ def with_rests(signals, generator):
     return [np.pad(signal, ((0, 0), (before, after))) for signal in signals]
 
 
-def most_in_a_second(changes, rate):
-    so_far = changes.sum(0).cumsum()
-    return (so_far[rate:] - so_far[:-rate]).max()
+def most_in_a_second(change, rate):
+    """The size of what was planted in its worst second, as the sum of its spectrogram."""
+    of_each_frame = abs(stft(change, nperseg=rate // 25)[2]).sum((0, 1))  # There are 50 frames in a second.
+    return np.convolve(of_each_frame, np.ones(50)).max()
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
@@ -83,13 +84,12 @@ def test_the_excerpt_holds_planted_damage(pair, damage):
         estimate[:, damaged] = DAMAGES[damage](healthy[:, damaged], rate, generator)
 
         gain = 1 if damage in ONLY_IN_PART else generator.choice([1, 0.1, -1, 32768])
-        e, r, planted = with_rests([estimate, clean, abs(estimate - healthy)], generator)
+        e, r, planted = with_rests([estimate, clean, estimate - healthy], generator)
         start = worst_start([(Sound(np.float32(gain * e), rate), Sound(np.float32(r), rate))], SECONDS)
 
-        # The excerpt is chosen by spectra and judged here by samples, so the two need not agree on the very worst.
         held = planted[:, round(start * rate) :][:, : SECONDS * rate]
         case = f"{share:.0%} from {damaged.start / rate:.1f} s, gain {gain}"
-        assert most_in_a_second(held, rate) > 0.7 * most_in_a_second(planted, rate), case
+        assert most_in_a_second(held, rate) > 0.8 * most_in_a_second(planted, rate), case
 
 
 def test_a_short_burst_outweighs_a_long_mild_error():
