@@ -1,8 +1,6 @@
 """Segments, rates, channels, patterns and JSON lines, and a journal that cannot be kept."""
 
-import base64
 import errno
-import io
 import json
 import os
 from pathlib import Path
@@ -13,10 +11,10 @@ import torch
 
 import torch_kudio as tk
 from torch_kudio.evaluation.audio import decoding
-from torch_kudio.evaluation.report import excerpts
 from torch_kudio.evaluation.run import journal
 
 from ..support.corpora import RATE, command, corpus_fixture, noisy, rows_of, sentence, write  # noqa: F401
+from ..support.pages import cards
 
 soundfile = pytest.importorskip("soundfile")
 pytestmark = [pytest.mark.usefixtures("corpus"), pytest.mark.filterwarnings("ignore:.*could not be scored")]
@@ -78,8 +76,8 @@ def test_a_segment_is_that_part_of_the_whole_file(talk, kind):
 def test_the_page_plays_the_segment(talk):
     Path("m.csv").write_text("reference,estimate,offset,duration\ntalk.wav,out.wav,1.25,0.5\n")
     tk.evaluate("m.csv", metrics="snr").to_csv("r.csv")
-    rows = tk.Report.load("r.csv")._rows
-    assert excerpts.excerpt(rows, rows[0]).seconds == 0.5
+    tk.Report.load("r.csv").to_html("r.html")
+    assert cards()[0].seconds == 0.5
 
 
 def test_nemo_s_json_lines(talk, capsys):
@@ -244,10 +242,11 @@ def test_the_segment_of_a_late_file_ends_late_too(talk):
 def test_the_page_plays_the_channel_and_the_duration_that_were_scored(talk):
     write(Path("array.wav"), np.stack([sentence(index)[:RATE] for index in range(4)], 1))
     Path("m.csv").write_text("reference,estimate,duration\narray.wav,out.wav,0.5\n")
-    rows = tk.evaluate("m.csv", metrics="snr", channel=2)._rows
-    url = excerpts.excerpt(rows, rows[0]).players[0].audio
-    played, _ = soundfile.read(io.BytesIO(base64.b64decode(url.partition(",")[2])))
-    np.testing.assert_allclose(played, sentence(2)[:8000], atol=1e-4)
+    tk.evaluate("m.csv", metrics="snr", channel=2).to_html("r.html")
+    np.testing.assert_allclose(cards()[0].sounds[0], sentence(2)[:8000], atol=1e-4)
+    tk.evaluate("m.csv", metrics="snr", mono=True).to_html("r.html")
+    mix = np.mean([sentence(index)[:8000] for index in range(4)], 0)
+    np.testing.assert_allclose(cards()[0].sounds[0], mix, atol=1e-4)
 
 
 def test_nemo_s_output_column_gets_a_hint(talk):

@@ -67,12 +67,12 @@ def test_a_prompt_is_not_compared_and_a_text_is_shown():
 def test_the_sentence_about_losses_names_its_metric_and_what_it_leaves_out(capsys):
     os.remove("good/u1.wav")
     command(capsys, "score clean good --baseline noisy --metrics snr --html r.html")
-    assert "Of the 3 scores in SNR (dB) that can be compared with the baseline's, none is worse." in page_text()
+    assert "No score in SNR (dB) is worse than the baseline's, in 3 comparisons." in page_text()
     assert "The ranking leaves out 1 row without a score in SNR (dB)." in page_text()
 
     write(Path("good/u1.wav"), noisy(sentence(1), -5))
     command(capsys, "score clean good --baseline noisy --metrics snr --html r.html")
-    assert "none is worse" not in page_text() and "largest losses: good -5.00 (-6.00 vs noisy)" in page_text()
+    assert "is worse" not in page_text() and "largest losses: good -5.00 (-6.00 vs noisy)" in page_text()
 
     command(capsys, "score clean good --baseline clean --metrics snr --html r.html")
     assert "No score in SNR (dB) can be compared with the baseline's." in page_text()
@@ -141,8 +141,8 @@ def test_channels_of_opposite_polarity_can_be_seen():
 @pytest.mark.parametrize(
     ("reference_gain", "estimate_gain", "words"),
     [
-        (1, 32768, "It is turned down by 90 dB, to the level of reference."),
-        (1, 1 / 32768, "It is turned up by 90 dB, to the level of reference."),
+        (1, 32768, "It is turned down by 90 dB, to bring it near the level of reference."),
+        (1, 1 / 32768, "It is turned up by 90 dB, to bring it near the level of reference."),
         (32768, 32768, "All signals are turned down by"),
         (1e-4, 1e-4, "All signals are turned up by"),
     ],
@@ -154,6 +154,40 @@ def test_a_signal_on_another_scale_leaves_all_audible_and_visible(reference_gain
     [card] = cards()
     assert words in card.text
     assert all(abs(sound).max() > 0.1 for sound in card.sounds) and all(image.max() > 200 for image in card.pictures)
+
+
+def test_a_click_is_clipped_and_leaves_the_rest_audible():
+    e = sentence(0).copy()
+    e[5000] = 300
+    write(Path("e.wav"), e)
+    tk.evaluate("clean/u0.wav", "e.wav", metrics="snr").to_html("r.html")
+    [card] = cards()
+    assert "Its samples reach 300, and are clipped" in card.text and "All signals are turned down by 12 dB" in card.text
+    assert card.sounds[1][:5000] == pytest.approx(e[:5000] / 4, abs=1e-4)
+
+
+def test_the_audio_has_the_rate_and_the_length_that_were_scored(capsys):
+    r = long_speech()
+    e = r[: 22 * RATE].copy()
+    e[3 * RATE : 4 * RATE] = noisy(e[3 * RATE : 4 * RATE], 10)
+    write(Path("r.wav"), r), write(Path("e.wav"), e)
+    command(capsys, "score r.wav e.wav --metrics snr --sample-rate 8000 --html r.html")
+    [card] = cards()
+    assert card.start < 3 and "It ends at 22.00 s." in card.text and "The pictures reach 4 kHz" in card.text
+    assert [len(sound) for sound in card.sounds] == [80_000, 80_000]
+
+
+def test_each_test_set_has_its_own_cards(capsys):
+    for system in ("good", "best"):
+        command(capsys, f"score clean ours={system} --metrics snr --json {system}.json")
+    command(capsys, "show hard=good.json easy=best.json --html r.html --worst 1")
+    assert [card.text.split(": ours")[0] for card in cards()] == [
+        "hard: u0 worst files of hard",
+        "easy: u0 worst files of easy",
+    ]
+    assert "To hear other files" in page_text()
+    command(capsys, "show good.json --html r.html")
+    assert "To hear other files" not in page_text()
 
 
 def test_moderate_differences_in_level_are_kept_and_silence_is_named():

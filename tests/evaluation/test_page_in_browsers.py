@@ -283,6 +283,25 @@ def test_a_row_leads_to_its_signal_and_one_card_sounds_at_a_time(user):
     user.hears(3)
 
 
+def test_while_nothing_sounds_the_keys_go_to_the_card_in_view_or_in_focus(user):
+    user.open(tones(files=2), worst=2)
+    user.driver.set_window_size(1200, 700)
+    user.driver.execute_script("document.getElementById('card-2').scrollIntoView(); scrollBy(0, -60)")
+    user.press("2")
+    user.hears(4)
+    user.press(" ")
+    user.hears_nothing()
+
+    user.click("#filter")
+    user.press(webdriver.Keys.TAB + " ")
+    assert user.find("#audible")[0].is_selected() and user.texts(".play") == ["Play", "Play"]
+    user.find("#card-1 .play")[0].send_keys(" ")
+    user.hears(0)
+    user.press(webdriver.Keys.RIGHT * 21)
+    user.hears_nothing()
+    assert user.shown_place() == 10
+
+
 def stems_report(tracks):
     rows = []
     for index, track in enumerate(tracks):

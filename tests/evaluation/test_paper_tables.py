@@ -163,10 +163,49 @@ def test_one_name_joins_several_runs_and_other_labels_stay_within_their_set(caps
 def test_a_label_named_test_set_is_an_ordinary_label():
     report = save("a.json", {"ours": [10, 12]}, test_set="xy")
     assert report.summary["snr"].to_dict() == {"ours": 11}
+    tk.Report.load({"p": "a.json"}).to_json("b.json", by=["test_set"])
+    assert json.loads(Path("b.json").read_text())["summary"][-1]["group"] == {"test_set": "p", "test_set'": "y"}
     assert tk.Report.load({"p": "a.json"}).by("test_set")["snr"].to_dict() == {
         ("p", "x", "ours"): 10,
         ("p", "y", "ours"): 12,
     }
+
+
+def save_stems(path, scores_by_system):
+    rows = []
+    for system, scores in scores_by_system.items():
+        for stem, score in scores.items():
+            rows.append({"system": system, "id": "song", "source": stem} | ({"usdr": score} if score else {}))
+    report = tk.Report(rows, metrics=["usdr"])
+    report.to_json(path)
+    return report
+
+
+def test_each_test_set_averages_its_own_stems():
+    two = {"vocals": 1.0, "accompaniment": 4.0}
+    save_stems("two.json", {"ours": two})
+    save_stems("four.json", {"ours": dict(zip([*STEMS, "accompaniment"], [1.0, 2.0, 3.0, 6.0, 99.0], strict=True))})
+    averages = tk.Report.load({"four": "four.json", "two": "two.json"}).summary.xs("average", level="source")
+    assert averages["usdr"].tolist() == [3, 2.5]
+
+    beside_a_system_without_scores = save_stems("both.json", {"two": two, "four": dict.fromkeys(STEMS)})
+    assert np.isnan(beside_a_system_without_scores.summary.loc[("average", "two"), "usdr"])
+
+
+def test_a_test_set_without_the_baseline_gets_a_note():
+    save("a.json", {"noisy": [0, 2], "ours": [10, 12]}, "noisy")
+    save("b.json", {"mix": [0, 2], "ours": [10, 12]}, "mix")
+    notes = " ".join(tk.Report.load({"libri": "a.json", "vctk": "b.json"}).notes)
+    assert "Without the baseline noisy, nothing in vctk is compared" in notes
+
+
+def test_a_bin_whose_files_have_all_failed_keeps_its_column():
+    write_manifest(snr=[0, 0, 0, "inf"])
+    Path("good/u3.wav").unlink()
+    with pytest.warns(UserWarning, match="could not be scored"):
+        report = tk.evaluate("m.csv", "good", metrics="snr")
+    table = report.table("markdown", by="snr:5", wide=True, intervals=False)
+    assert cells(table)[1:] == [["system", "< 5", "≥ 5"], ["good", "12.00", "n/a"]]
 
 
 def test_unclear_test_sets_are_refused(capsys):
@@ -174,6 +213,7 @@ def test_unclear_test_sets_are_refused(capsys):
     command(capsys, "show p=a.json --json named.json")
     for line, words in [
         ("p=a.json a.json", "NAME=a.json"),
+        ("named.json a.json", "not clear which a.json belongs to"),
         ("q=named.json", "named test sets already"),
         ("p=a.json --json a.json", "one of the inputs"),
         ("p=absent.json", "absent.json"),
@@ -224,7 +264,7 @@ def test_three_metrics_in_three_conditions_fit_a_paper():
 @pytest.mark.slow
 @needs_pdflatex
 def test_users_text_stays_text_in_a_wide_table():
-    text = "[a_b] & 5%$^~#{x\\|*<i>"
+    text = "[a_b] & 5%$^~#{x\\|*<i> λΔ"
     save("r.json", {text: [1, 2, 3], "*": [3, 4, 6]}, text, **{"a_b": [text, text, "[-1"]})
     report = tk.Report.load({text: "r.json"})
     compiled(report.table("latex", by="a_b", wide=True))

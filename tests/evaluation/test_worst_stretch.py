@@ -89,7 +89,20 @@ def test_the_excerpt_holds_planted_damage(pair, damage):
 
         held = planted[:, round(start * rate) :][:, : SECONDS * rate]
         case = f"{share:.0%} from {damaged.start / rate:.1f} s, gain {gain}"
-        assert most_in_a_second(held, rate) > 0.8 * most_in_a_second(planted, rate), case
+        least = 0.2 if damage in ONLY_IN_PART and share > 0.5 else 0.8  # Then the rest may be what is damaged.
+        assert most_in_a_second(held, rate) > least * most_in_a_second(planted, rate), case
+
+
+@pytest.mark.parametrize(("gain", "damage"), [(1, 4), (0.25, 4), (0.1, 10), (10, 0.1), (-1, -1)])
+def test_damage_that_brings_a_stretch_back_to_the_level_of_the_reference(pair, gain, damage):
+    healthy, clean, rate = pair
+    generator = np.random.default_rng(0)
+    for _ in range(3):
+        damaged = place_for(rate, clean, "too soft", generator)
+        estimate = gain * healthy
+        estimate[:, damaged] *= damage
+        start = worst_start([(Sound(np.float32(estimate), rate), Sound(np.float32(clean), rate))], 6)
+        assert start - 0.3 < damaged.start / rate and damaged.stop / rate < start + 6.3
 
 
 def test_a_short_burst_outweighs_a_long_mild_error():

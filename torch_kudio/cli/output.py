@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import DependencyError, InputError
 from ..evaluation.report.atomic import check_writable, is_stream
+from ..evaluation.rows import TEST_SET
 from ..evaluation.text import printable
 
 if TYPE_CHECKING:
@@ -49,16 +50,19 @@ def present(report: "Report", arguments: argparse.Namespace) -> None:
     if arguments.plot is not None:
         report.plot(arguments.plot)
     if arguments.html is not None:
-        count = 5 if arguments.worst is None else arguments.worst
+        from ..evaluation.report.worst import DEFAULT_COUNT  # It loads NumPy, which `check_paths` must not wait for.
+
+        count = DEFAULT_COUNT if arguments.worst is None else arguments.worst
         report.to_html(arguments.html, worst=count, worst_by=arguments.worst_by, by=arguments.by)
 
     groupings: list[list[str]] = [[], *arguments.by]
     if arguments.wide and arguments.by:  # A paper takes the table that was asked for, and no other.
         groupings = arguments.by
-    paragraphs = []
+    paragraphs: list[str] = []
     for columns in groupings:
         table = report.table(arguments.format, by=columns, intervals=arguments.intervals, wide=arguments.wide)
-        if table not in paragraphs:  # The first table is by test set already.
+        repeats_the_first = TEST_SET in report.groups and paragraphs[:1] == [table]  # That is by test set already.
+        if not repeats_the_first:
             paragraphs.append(table)
     if arguments.format == "text" and arguments.intervals and not arguments.wide:  # A wide table has its own legend.
         paragraphs.append(textwrap.fill(report.legend, 80))

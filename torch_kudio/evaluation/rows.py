@@ -1,6 +1,6 @@
 """One system's result on one file. `row_format.py` says how it is written to CSV and JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -76,8 +76,7 @@ class Row:
     @property
     def test_set(self) -> str:
         """The name that its results were loaded under, if any. A manifest's column `test_set` is only a label."""
-        name = self.labels.get(TEST_SET, "")
-        return name if self.id.startswith(f"{name}{AFTER_TEST_SET}") else ""
+        return named_test_set(self.id, self.labels)
 
     @property
     def file_and_source(self) -> tuple[str, str | None]:
@@ -121,6 +120,12 @@ class Row:
     def fail(self, reason: str) -> None:
         self.status = "failed"
         self.add_reason(reason)
+
+
+def named_test_set(id: str, labels: Mapping[str, str]) -> str:
+    """The label `test_set` if the id starts with it, and otherwise an empty text."""
+    name = labels.get(TEST_SET, "")
+    return name if id.startswith(f"{name}{AFTER_TEST_SET}") else ""
 
 
 def default_output(name: str) -> Output:

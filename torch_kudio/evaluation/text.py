@@ -7,7 +7,16 @@ from collections.abc import Sequence
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)")
 # The Unicode categories of control and format characters, surrogates, and line and paragraph separators.
 _UNPRINTABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"  # LaTeX has commands for these, and pdflatex stops at the letters.
+
+
+def _greek_in_latex(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")  # Unicode spells it without the b.
+    return f"$\\{name.lower() if letter.islower() else name.capitalize()}$"
+
+
 _LATEX = {
+    **{letter: _greek_in_latex(letter) for letter in _GREEK},
     **{char: "\\" + char for char in "&%$#_{}"},
     **{char: "{" + char + "}" for char in "[]*"},  # After the \\ that ends a row, these would be its arguments.
     "\\": r"\textbackslash{}",

@@ -1,6 +1,7 @@
 """The group that each row falls into when a table is broken down, and the order of the groups."""
 
 import bisect
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ..rows import TEST_SET, Row
 from ..text import as_number, by_value, listed
 
 _DIGITS_OF_A_FLOAT = 15
+_INFINITIES = {"inf": math.inf, "+inf": math.inf, "-inf": -math.inf}  # Such as the SNR of a clean file.
 
 
 class Group(NamedTuple):
@@ -38,6 +40,8 @@ def groups_of(rows: Sequence[Row], breakdown: Breakdown) -> list[Group]:
 def _values_of(rows: Sequence[Row], column: str) -> list[str]:
     if column == "sample_rate":
         return ["" if row.sample_rate is None else str(row.sample_rate) for row in rows]
+    if column == TEST_SET and any(row.test_set for row in rows):
+        return [row.test_set for row in rows]
     values = [str(row.labels.get(column, "")) for row in rows]
     if column == GROUP_PREFIX + "sample_rate" and values != _values_of(rows, "sample_rate"):
         warn("The groups are those of your own label sample_rate, which differs from the rates of scoring.")
@@ -69,7 +73,7 @@ def _bins(values: Sequence[str], breakdown: Breakdown) -> dict[str, Group]:
     groups = {}
     texts = []
     for value in dict.fromkeys(values):
-        number = as_number(value.strip())
+        number = _INFINITIES.get(value.strip().lower(), as_number(value.strip()))
         if number is None:
             groups[value] = Group((len(names), by_value(value)), value)
             texts.append(repr(value))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ...errors import InputError
 from ..corpus.names import system_names
 from ..row_format import BY_SOURCE_SUFFIX, DETAIL_COLUMNS, GROUP_PREFIX, SOURCE, SUFFIXES, Cells
-from ..rows import AFTER_TEST_SET, TEST_SET
+from ..rows import AFTER_TEST_SET, TEST_SET, named_test_set
 from ..text import counted
 
 LinesByPlace: TypeAlias = dict[str, Cells]  # By where they are in their file, for messages: "line 2".
@@ -26,6 +26,10 @@ class StoredReport(NamedTuple):
     def per_source(self) -> bool:
         return SOURCE in self.lines[0] and SOURCE not in self.facts["groups"]
 
+    @property
+    def has_test_sets(self) -> bool:
+        return any(named_test_set(cells["id"], cells) for cells in self.lines)
+
 
 def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> StoredReport:
     """The results of several files as one. The first file that names a baseline decides it.
@@ -34,6 +38,12 @@ def merge_reports(paths: Sequence[str], reports: Sequence[StoredReport]) -> Stor
     """
     if len(reports) == 1:
         return reports[0]
+    if len({report.has_test_sets for report in reports}) > 1:
+        unnamed = next(path for path, report in zip(paths, reports, strict=True) if not report.has_test_sets)
+        raise InputError(
+            f"Other results hold named test sets, and it is not clear which {unnamed} belongs to. Save it under a name "
+            f"first: torch-kudio show NAME={unnamed} --json named.json"
+        )
     reports = _made_joinable(reports)
     by_file = dict(zip(system_names(paths), reports, strict=True))
     facts = _merged_facts({file: report.facts for file, report in by_file.items()})
@@ -63,7 +73,7 @@ def merge_test_sets(reports_by_name: Mapping[str, StoredReport]) -> StoredReport
     for name, report in reports_by_name.items():
         if not name.strip() or name != name.strip():
             raise InputError(f"The name of a test set cannot be empty or have spaces at its ends, as {name!r} has.")
-        if any(cells["id"].startswith(f"{cells.get(TEST_SET)}{AFTER_TEST_SET}") for cells in report.lines):
+        if report.has_test_sets:
             raise InputError(f"The results for {name} hold named test sets already. Show them without a name.")
         if TEST_SET in report.facts["metrics"]:
             raise InputError(f"The results for {name} have a metric {TEST_SET}, and that column must name the set.")

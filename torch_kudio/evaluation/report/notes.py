@@ -102,6 +102,11 @@ def about_coverage(arrays: ScoreArrays) -> Iterator[str]:
         absent = [system for system in arrays.systems if system not in present]
         if absent:
             yield f"The test set {group_name(test_set)} has no results of {listed(absent, _MOST_NAMES)}."
+        if arrays.baseline in absent:
+            yield (
+                f"Without the baseline {arrays.baseline}, nothing in {group_name(test_set)} is compared or tested. "
+                "Give the baseline one name in all test sets, by scoring with --baseline NAME=PATH."
+            )
         yield from _about_coverage_of_one_set(rows, shown)
 
 

@@ -185,9 +185,7 @@ class Report:
     @property
     def legend(self) -> str:
         """A sentence that says what the numbers in a table are."""
-        legend = legend_of(column.output for column in self._arrays.columns.values())
-        if not self._arrays.per_source and any(row.permutation for row in self._rows):
-            legend += " over files, each the mean of its sources"
+        legend = legend_of(column.output for column in self._arrays.columns.values()) + self._about_sources
         if self._arrays.baseline_of:
             legend += "; 'vs' rows are paired differences"
         return f"{legend}."
@@ -333,6 +331,12 @@ class Report:
     def _arrays(self) -> ScoreArrays:
         return ScoreArrays(self._rows, self.metrics, self.baseline)
 
+    @property
+    def _about_sources(self) -> str:
+        """What a legend adds if each row covers several sources."""
+        rows_cover_sources = not self._arrays.per_source and any(row.permutation for row in self._rows)
+        return " over files, each the mean of its sources" if rows_cover_sources else ""
+
     def _breakdowns(self, by: Sequence[str]) -> tuple[Breakdown, ...]:
         """What a summary is split by, apart from the sources. Named test sets are never pooled."""
         if self._arrays.per_source:  # The blocks are split by source anyway.
@@ -357,7 +361,12 @@ class Report:
         if breakdowns not in self._blocks_by_breakdowns:
             self._blocks_by_breakdowns[breakdowns] = self._arrays.blocks(breakdowns)
 
-        key_names = [breakdown.name for breakdown in breakdowns]
+        key_names: list[str] = []
+        for breakdown in breakdowns:
+            name = breakdown.name
+            while name in key_names:  # One label comes twice with other edges, or a manifest has a `test_set` too.
+                name += "'"
+            key_names.append(name)
         if self._arrays.per_source:
             key_names.append(SOURCE)
         return key_names, self._blocks_by_breakdowns[breakdowns]
@@ -368,7 +377,15 @@ class Report:
         outputs = {key: column.output for key, column in self._arrays.columns.items()}
         labels = key_names[:-1] if per_source else key_names  # The sources become the table's columns.
         if wide:
-            return lay_out_wide(blocks, outputs, labels, self.baseline, per_source=per_source, intervals=intervals)
+            return lay_out_wide(
+                blocks,
+                outputs,
+                labels,
+                self.baseline,
+                per_source=per_source,
+                intervals=intervals,
+                after_legend=self._about_sources,
+            )
         return lay_out(
             blocks,
             outputs,

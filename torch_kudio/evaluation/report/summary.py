@@ -73,10 +73,12 @@ class ScoreArrays:
         self.ids = sorted({row.id for row in rows})
         self.sources = sorted(dict.fromkeys(row.source or "" for row in rows), key=_is_sum_of_stems)  # Those go last.
 
-        test_set_of = {row.id: row.test_set for row in rows}
+        self._test_set_of = {row.id: row.test_set for row in rows}
+        self._sources_by_test_set: dict[str, set[str]] = {}
+        for row in rows:
+            self._sources_by_test_set.setdefault(row.test_set, set()).add(row.source or "")
         self.test_sets = {  # Which files each one has. Results without named test sets have one, named "".
-            name: np.array([test_set_of[file] == name for file in self.ids])
-            for name in dict.fromkeys(test_set_of.values())
+            name: np.array([self._test_set_of[file] == name for file in self.ids]) for name in self._sources_by_test_set
         }
 
         self._shape = (len(self.systems), len(self.sources), len(self.ids))
@@ -115,7 +117,7 @@ class ScoreArrays:
         blocks: dict[tuple[str, ...], Block] = {}
         for group in sorted(members_of_groups):
             names = tuple(part.name for part in group)
-            for source, indices in self._source_selections().items():
+            for source, indices in self._source_selections(members_of_groups[group]).items():
                 block: Block = {system: {} for system in self.systems}
                 for key, column in self.columns.items():
                     results = self._results(column, members_of_groups[group], indices)
@@ -150,16 +152,21 @@ class ScoreArrays:
                 baselines[system] = mixture if mixture in sources else self.baseline
         return baselines
 
-    def _source_selections(self) -> dict[str, list[int]]:
-        """The sources behind each source's block, by their indices: each one alone, and then their average."""
+    def _source_selections(self, members: np.ndarray) -> dict[str, list[int]]:
+        """The sources behind each source's block, by their indices: each one alone, and then their average.
+
+        The average is over the sources of the test set from which the `members` are.
+        """
         selections = {source: [index] for index, source in enumerate(self.sources)}
         if len(self.sources) > 1:
-            single_stems = [index for index, source in enumerate(self.sources) if not _is_sum_of_stems(source)]
+            own_sources = self._sources_by_test_set[self._test_set_of[self.ids[members.any((0, 1)).argmax()]]]
+            own = [index for index, source in enumerate(self.sources) if source in own_sources]
+            single_stems = [index for index in own if not _is_sum_of_stems(self.sources[index])]
             # The accompaniment counts in the average of two stems, and not in that of four.
             name = AVERAGE
             while name in selections:  # A stem may have this name.
                 name += " of all"
-            selections[name] = single_stems if len(single_stems) > 1 else list(range(len(self.sources)))
+            selections[name] = single_stems if len(single_stems) > 1 else own
         return selections
 
     def _columns_of(self, output: Output) -> dict[str, TableColumn]:
@@ -222,6 +229,10 @@ class ScoreArrays:
             some_system_has_source = system_has_source.any(axis=0)
             has_all_sources = (system_has_source == some_system_has_source).all(axis=1)
             counted &= has_all_sources[:, None, None]
+        # A system that gives only one of the averaged stems has no average, even if the others have no scores.
+        stems_given = members[:, sources].any(axis=2).sum(axis=1)
+        if stems_given.max() > 1:
+            counted[stems_given == 1] = False
 
         def values_of(system: int, mask: np.ndarray) -> dict[str, np.ndarray]:
             """One system's values under a `(sources, files)` mask, less the sources and files that it leaves empty."""

@@ -151,7 +151,7 @@ def _latex_for_a_paper(header: list[str], spans: list[SpanText], table: Table) -
             lines.append(_latex_row(values))
 
     footnote = _HYPHEN_AS_MINUS.sub("$-$", text.latex(table.footnote))
-    lines += [r"\bottomrule", r"\end{tabular}\par\smallskip", rf"\footnotesize {footnote}\par}}"]
+    lines += [r"\bottomrule", r"\end{tabular}\par\smallskip", rf"\footnotesize {footnote}\par\medskip}}"]
     return "\n".join(lines)
 
 

@@ -24,10 +24,11 @@ def lay_out_wide(
     *,
     per_source: bool,
     intervals: bool,
+    after_legend: str,
 ) -> Table:
-    """The arguments are those of `lay_out`. A star marks a system's own value, and the footnote counts the files.
+    """A star marks a system's own value, and the footnote counts the files. Most arguments are those of `lay_out`.
 
-    Counts such as that of dropped frames are left out, and so is a column in which no system has a score.
+    Counts such as that of dropped frames are left out, and so is a metric or a source in which no system has a score.
     """
     scores = {metric: output for metric, output in outputs.items() if output.is_score} or outputs
     numbers = TableNumbers(blocks, scores, intervals)
@@ -36,7 +37,12 @@ def lay_out_wide(
         for key, block in blocks.items():
             source = key[-1] if per_source else ""
             columns.append(_WideColumn(metric, key[: len(by)], source, numbers.column(block, metric)))
-    columns = [column for column in columns if column.results.files] or columns
+    scored = [column for column in columns if column.results.files]
+    if scored and per_source:
+        columns = scored
+    elif scored:  # A group in which all files have failed keeps its column.
+        scored_metrics = {column.metric for column in scored}
+        columns = [column for column in columns if column.metric in scored_metrics]
 
     header = [Entry("system")]
     spans: list[Span] = []
@@ -56,7 +62,7 @@ def lay_out_wide(
             lines[system].append(entry._replace(significant=numbers.is_significant(column.results, system)))
 
     sentences = [
-        f"{legend_of([column.results.output for column in columns], intervals)}.",
+        f"{legend_of([column.results.output for column in columns], intervals)}{after_legend}.",
         _counts_of_files(columns),
         stars_footnote(numbers.tests, f"Differs from {baseline} significantly"),
     ]

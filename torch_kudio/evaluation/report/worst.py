@@ -24,7 +24,7 @@ class RankedFile(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The worst files by one metric. Each kind of its scores has its own lists."""
+    """The worst files by one metric. Each kind of its scores, and each test set, has its own lists."""
 
     output: Output
     lists: dict[str, list[RankedFile]]  # By their titles.
@@ -92,22 +92,25 @@ def find_worst(arrays: ScoreArrays, count: int, by: str | None) -> Ranking | Non
     has_losses = False
     for column in kinds:
         of_kind = f" by {column.output.label}" if len(kinds) > 1 else ""
-        worst, losses = _ranked(column, arrays)
-        lists[f"worst files{of_kind}"] = worst[:count]
-        if arrays.baseline is not None:
-            lists[f"largest losses{of_kind}"] = losses[:count]
-            has_losses = has_losses or bool(losses)
+        for test_set in arrays.test_sets:
+            of_test_set = f" of {test_set}" if test_set else ""
+            worst, losses = _ranked(column, arrays, test_set)
+            lists[f"worst files{of_test_set}{of_kind}"] = worst[:count]
+            if arrays.baseline is not None:
+                lists[f"largest losses{of_test_set}{of_kind}"] = losses[:count]
+                has_losses = has_losses or bool(losses)
     output = replace(output, label=" and ".join(column.output.label for column in kinds))
     return Ranking(output, lists, {row for column in kinds for row in column.rows}, has_losses)
 
 
-def _ranked(column: TableColumn, arrays: ScoreArrays) -> tuple[list[RankedFile], list[RankedFile]]:
-    """All files from the worst on, and those that are below their baseline from the largest loss on."""
+def _ranked(column: TableColumn, arrays: ScoreArrays, test_set: str) -> tuple[list[RankedFile], list[RankedFile]]:
+    """A test set's files from the worst on, and those that are below their baseline from the largest loss on."""
     output = column.output
     sign = 1 if output.maximize else -1  # It makes the worst the smallest.
     files = []
     for row in column.rows:
-        if row.system in arrays.baseline_of or not arrays.baseline_of:
+        is_ranked = row.system in arrays.baseline_of or not arrays.baseline_of
+        if is_ranked and row.test_set == test_set:
             files.append(RankedFile(row, row.scores[output.name], column.differences.get(row), output.label))
     files.sort(key=lambda file: file.row.name)  # This settles ties.
 

@@ -71,8 +71,8 @@ def about_ranking(arrays: ScoreArrays, ranking: Ranking) -> list[str]:
         columns = [column for column in arrays.columns.values() if column.output.name == ranking.output.name]
         compared = {row for column in columns for row in column.differences if row in ranking.scored_rows}
         if compared:
-            scores = counted(len(compared), "score")
-            sentences.append(f"Of the {scores} in {metric} that can be compared with the baseline's, none is worse.")
+            pairs = counted(len(compared), "comparison")
+            sentences.append(f"No score in {metric} is worse than the baseline's, in {pairs}.")
         else:
             sentences.append(f"No score in {metric} can be compared with the baseline's.")
 

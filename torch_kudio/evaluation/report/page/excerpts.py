@@ -1,20 +1,17 @@
 """One card's audio: the same stretch of a file's reference and of each system, within a number of bytes."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....catalog import CATALOG
 from ...rows import Row
-from . import media
-from .tracks import Sound, Track, read_tracks
+from . import levels, media
+from .tracks import Sound, Track, first_of_source, read_tracks
 from .worst_stretch import worst_start
 
 _LONGEST_SECONDS = 10.0
 _SHORTEST_SECONDS = 3.0
-_MOST_DB_APART = 30  # Beside a signal that is so much louder, another can be neither heard nor seen.
-_QUIETEST_PEAK = 0.02  # An excerpt whose signals all stay below this is turned up.
-_RAISED_PEAK = 0.5
+_SAME_SECONDS = 0.1  # A signal that ends so little before the others needs no remark.
 
 
 class Choice(NamedTuple):
@@ -52,7 +49,7 @@ def excerpt_of(rows: Sequence[Row], focus: Row, budget: float) -> Excerpt:
     if not playable:
         return Excerpt([Choice(track.name, track.row, track.source, track.remarks) for track in tracks])
 
-    _bring_levels_together(playable)
+    levels.bring_together(playable)
     sounds = [track.sound for track in playable]
     rate = media.common_rate(sounds)
     duration = max(sound.seconds for sound in sounds)
@@ -60,27 +57,31 @@ def excerpt_of(rows: Sequence[Row], focus: Row, budget: float) -> Excerpt:
     start, place = 0.0, "the whole file"
     if seconds < duration:
         start, place = _where_to_cut(playable, focus, seconds)
+        start = min(start, duration - seconds)  # The last frame reaches past the end.
 
     cuts = [sound.cut(start, seconds).at_rate(rate).cut(0, seconds) for sound in sounds]
-    gain = _common_gain(cuts)
-    cuts = [cut.scaled(gain) for cut in cuts]
-    urls = iter(zip(cuts, media.picture_urls(cuts), strict=True))
+    gain = levels.common_gain(cuts, playable)
+    for track, cut in zip(playable, cuts, strict=True):
+        if track.sound.seconds < duration - _SAME_SECONDS:
+            track.remarks.append(f"It ends at {track.sound.seconds + (focus.segment_start or 0):.2f} s.")
+        if cut.peak == 0 and start < track.sound.seconds:
+            track.remarks.append("It is silent here.")
+        if gain * cut.peak > 1.001:
+            track.remarks.append(f"Its samples reach {cut.peak:.3g}, and are clipped here.")
+    cuts = [cut.scaled(gain).clipped() for cut in cuts]
+
+    urls = zip([media.audio_url(cut, lossy=lossy) for cut in cuts], media.picture_urls(cuts), strict=True)
     choices = []
     for track in tracks:
-        choice = Choice(track.name, track.row, track.source, track.remarks)
-        if track.is_playable:
-            cut, picture = next(urls)
-            if cut.peak == 0:
-                choice.remarks.append("It is silent here.")
-            choice = choice._replace(audio=media.audio_url(cut, lossy=lossy), picture=picture)
-        choices.append(choice)
+        audio, picture = next(urls) if track.is_playable else ("", "")
+        choices.append(Choice(track.name, track.row, track.source, track.remarks, audio, picture))
 
     start += focus.segment_start or 0
     if focus.segment_start is not None and seconds == duration:
         place = "the segment that was scored"
     sentences = [f"{start:.2f} to {start + seconds:.2f} s, {place}.", f"The pictures reach {rate / 2000:g} kHz."]
-    if abs(_decibels(gain)) >= 0.5:
-        sentences.append(f"All signals are {_turned(gain)}.")
+    if levels.turned(gain):
+        sentences.append(f"All signals are {levels.turned(gain)}.")
     if lossy:
         sentences.append("The audio is compressed with MP3 to keep the page small.")
     return Excerpt(choices, start, seconds, " ".join(sentences))
@@ -111,14 +112,15 @@ def _where_to_cut(playable: Sequence[Track], focus: Row, seconds: float) -> tupl
     # The partner is the reference or, without one, the first of the other systems.
     partner = min(others, key=lambda track: track.row is not None).row
     of_partner = [track for track in others if track.row is partner]
-    pairs = [(track.sound, _first_of_source(of_partner, track.source).sound) for track in estimates]
+    is_stem = focus.source is not None and focus.permutation is None
+    pairs = []
+    for track in estimates:
+        other = first_of_source(of_partner, track.source).sound
+        if not is_stem:  # Scoring pads a stem that is too short, and otherwise cuts the longer signal.
+            other = other.cut(0, min(other.seconds, track.sound.seconds))
+        pairs.append((track.sound, other))
     name = "the reference" if partner is None else partner.system
     return worst_start(pairs, seconds), f"where {focus.system} differs most from {name}"
-
-
-def _first_of_source(tracks: Sequence[Track], source: int | None) -> Track:
-    """The first track of that source or, if there is none, the first of all."""
-    return next((track for track in tracks if track.source == source), tracks[0])
 
 
 def _has_a_prompt(row: Row) -> bool:
@@ -126,31 +128,3 @@ def _has_a_prompt(row: Row) -> bool:
     measures = [measure for measure in CATALOG.values() if any(output.name in row.scores for output in measure.outputs)]
     comparing = [measure for measure in measures if measure.against == "reference"]
     return bool(comparing) and all(measure.takes_prompt for measure in comparing)
-
-
-def _bring_levels_together(playable: Sequence[Track]) -> None:
-    """A track whose peak is far from the reference's, or else the first system's, gets that peak and a remark."""
-    audible = [track for track in playable if track.sound.peak > 0]
-    audible.sort(key=lambda track: track.row is not None)
-    for track in audible:
-        anchor = _first_of_source(audible, track.source)
-        gain = anchor.sound.peak / track.sound.peak
-        if abs(_decibels(gain)) > _MOST_DB_APART:
-            track.sound = track.sound.scaled(gain)
-            track.remarks.append(f"It is {_turned(gain)}, to the level of {anchor.name}.")
-
-
-def _common_gain(cuts: Sequence[Sound]) -> float:
-    """One gain for all signals, which keeps them from clipping and from being too quiet to hear."""
-    peak = max(cut.peak for cut in cuts)
-    if 0 < peak < _QUIETEST_PEAK:
-        return _RAISED_PEAK / peak
-    return 1 / max(peak, 1)
-
-
-def _decibels(gain: float) -> float:
-    return 20 * math.log10(gain)
-
-
-def _turned(gain: float) -> str:
-    return f"turned {'up' if gain > 1 else 'down'} by {abs(_decibels(gain)):.0f} dB"

@@ -11,9 +11,9 @@ from ...text import counted, printable
 from .. import tables
 from ..layout import Table
 from ..summary import ScoreArrays
-from ..worst import DEFAULT_COUNT, find_worst
+from ..worst import DEFAULT_COUNT, Ranking, find_worst
 from . import media
-from .cards import about_ranking, add_audio, make_cards, score_of
+from .cards import Card, about_ranking, add_audio, make_cards, score_of
 from .file_table import links_to_cards, table_of_files
 
 _PAGE_BYTES = 19_500_000  # For the default number of worst files. A page with more of them grows in proportion.
@@ -51,7 +51,7 @@ def render(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        finalize=_printable_unless_data,
+        finalize=_printable,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(arrows=tables.ARROWS, counted=counted, score_of=score_of, range_db=media.RANGE_DB)
@@ -59,13 +59,14 @@ def render(
         tables=summary_tables,
         systems=arrays.systems,
         baseline=arrays.baseline,
-        is_compared=bool(arrays.baseline_of),
+        compared_systems=list(arrays.baseline_of),
         file_count=len(arrays.ids),
         panels=_histograms(arrays),
         ranking=ranking,
         about_ranking=about_ranking(arrays, ranking) if ranking else [],
         cards=cards,
         has_paths=has_paths,
+        has_further_files=ranking is not None and _has_further_files(ranking, cards),
         has_audio=any(card.excerpt.seconds for card in cards),
         files=files | {"links": links_to_cards(arrays.rows, cards)},
         legend=legend,
@@ -75,9 +76,15 @@ def render(
     return page.encode("utf-8", "backslashreplace")
 
 
-def _printable_unless_data(value: Any) -> Any:
-    """Spell out control characters in users' text. Data URLs are long and hold none, and markup is not plain `str`."""
-    return printable(value) if type(value) is str and not value.startswith("data:") else value
+def _has_further_files(ranking: Ranking, cards: Sequence[Card]) -> bool:
+    """Whether a longer list of the worst files would bring more cards."""
+    ranked = {row.file_and_source for row in ranking.scored_rows}
+    return len(ranked) > len(cards)
+
+
+def _printable(value: Any) -> Any:
+    """Spell out control characters in users' text. Markup, such as a data URL marked as safe, is not plain `str`."""
+    return printable(value) if type(value) is str else value
 
 
 def _histograms(arrays: ScoreArrays) -> list[dict[str, Any]]:

@@ -36,6 +36,9 @@ class Sound(NamedTuple):
     def scaled(self, gain: float) -> "Sound":
         return Sound(gain * self.samples, self.rate)
 
+    def clipped(self) -> "Sound":
+        return Sound(self.samples.clip(-1, 1), self.rate)
+
     def at_rate(self, rate: int) -> "Sound":
         if rate == self.rate:
             return self
@@ -83,6 +86,11 @@ def read_tracks(rows: Sequence[Row], focus: Row) -> list[Track]:
     return sorted(tracks, key=lambda track: -1 if track.source is None else track.source)
 
 
+def first_of_source(tracks: Sequence[Track], source: int | None) -> Track:
+    """The first track of that source or, if there is none, the first of all."""
+    return next((track for track in tracks if track.source == source), tracks[0])
+
+
 def _read_track(track: Track, paths: list[str], focus: Row) -> Track:
     row = track.row
     if row is not None and row.status == "failed":
@@ -107,6 +115,10 @@ def _read_track(track: Track, paths: list[str], focus: Row) -> Track:
 
     delay = round(_delay_ms(track) * rate / 1000)
     track.sound = Sound(_without_delay(samples, delay), rate)
+
+    scored_rate = (row or focus).sample_rate
+    if scored_rate is not None and _RATES.start <= scored_rate < rate:
+        track.sound = track.sound.at_rate(scored_rate)
     return track
 
 

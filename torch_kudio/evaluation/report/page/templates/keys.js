@@ -1,16 +1,26 @@
 // The keys act on the player that sounds, wherever the focus is, except while text is typed.
 
-function isInView(player) {
-  const { top, bottom } = player.card.getBoundingClientRect();
-  return bottom > 0 && top < innerHeight;
+let focusCameByTab = false;
+
+// The share of its card that is in view, from 0 to 1. A card that fills the window counts as whole.
+function shareInView(player) {
+  const { top, bottom, height } = player.card.getBoundingClientRect();
+  return Math.max(Math.min(bottom, innerHeight) - Math.max(top, 0), 0) / Math.min(height, innerHeight);
 }
 
-// If none sounds: the player that was used last while it is in view, or else the first one that is.
+// If none sounds: the player that was used last while it is mostly in view, or else the one that is most in view.
 function playerAtHand() {
-  if (lastUsed !== null && (lastUsed.isPlaying || isInView(lastUsed))) {
+  if (lastUsed !== null && (lastUsed.isPlaying || shareInView(lastUsed) > 0.5)) {
     return lastUsed;
   }
-  return [...players.values()].find(isInView) ?? null;
+  const inView = [...players.values()].filter((player) => shareInView(player) > 0);
+  return inView.sort((a, b) => shareInView(b) - shareInView(a))[0] ?? null;
+}
+
+// Whoever has moved to a button or a checkbox with Tab expects Space to press it.
+function isForTheFocus(event) {
+  const isControl = event.target.matches("button:not(.signal, .play), input, summary");
+  return event.target.matches("input[type=search]") || (event.key === " " && focusCameByTab && isControl);
 }
 
 const COMMANDS = {
@@ -22,8 +32,19 @@ const COMMANDS = {
   o: (player) => player.loopOver(player.loop?.from ?? 0, player.now),
 };
 
+document.addEventListener("pointerdown", () => {
+  focusCameByTab = false;
+});
+
+document.addEventListener("focusin", (event) => {
+  if (!lastUsed?.isPlaying) {
+    players.get(event.target.closest("article")?.id)?.takeOver();
+  }
+});
+
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search]")) {
+  focusCameByTab ||= event.key === "Tab";
+  if (event.ctrlKey || event.metaKey || event.altKey || isForTheFocus(event)) {
     return;
   }
   // On some keyboards the digits need Shift, so the key's place counts too.

@@ -127,7 +127,11 @@ class Player {
 
   step(seconds) {
     const { from, to } = this.loop ?? { from: 0, to: this.seconds };
-    this.moveTo(clamp(this.now + seconds, from, to), this.loop);
+    const position = clamp(this.now + seconds, from, to);
+    if (this.loop === null && position === to) {  // Playing on from the end would start the clip again.
+      this.pause();
+    }
+    this.moveTo(position, this.loop);
   }
 
   toggleLoop() {
