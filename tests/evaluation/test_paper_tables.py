@@ -139,8 +139,9 @@ def test_test_sets_with_the_same_names_of_files_stay_apart(capsys):
         ["theirs", "6.00", "n/a"],
     ]
     assert "Files: 2 in vctk; 3 in libri." in out and err == "The test set libri has no results of theirs.\n"
-    for again in ("vctk=a.json libri=b.json --by test_set", "both.json", "both.csv --baseline noisy"):
-        assert command(capsys, f"show {again}" + wide)[1] == out
+    Path("edited.csv").write_bytes(Path("both.csv").read_bytes().replace(b": ", ":\N{NO-BREAK SPACE}".encode()))
+    for again in ("vctk=a.json libri=b.json --by test_set", "both.json", "both.csv", "edited.csv"):
+        assert command(capsys, f"show {again} --baseline noisy" + wide)[1] == out
 
     report = pickle.loads(pickle.dumps(tk.Report.load({"vctk": "a.json", "libri": ["b.json"]})))
     assert report.summary.loc[("libri", "ours"), "snr_diff"] == 20

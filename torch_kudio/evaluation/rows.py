@@ -125,7 +125,8 @@ class Row:
 def named_test_set(id: str, labels: Mapping[str, str]) -> str:
     """The label `test_set` if the id starts with it, and otherwise an empty text."""
     name = labels.get(TEST_SET, "")
-    return name if id.startswith(f"{name}{AFTER_TEST_SET}") else ""
+    starts = (name + AFTER_TEST_SET, name + AFTER_TEST_SET.replace(" ", "\N{NO-BREAK SPACE}"))  # Some editors swap it.
+    return name if id.startswith(starts) else ""
 
 
 def default_output(name: str) -> Output:
