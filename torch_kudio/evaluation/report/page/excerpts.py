@@ -12,6 +12,7 @@ from .worst_stretch import worst_start
 _LONGEST_SECONDS = 10.0
 _SHORTEST_SECONDS = 3.0
 _SAME_SECONDS = 0.1  # A signal that ends so little before the others needs no remark.
+_CLIPPING_PEAK = 1.001  # Full scale, with room for the rounding of the gain.
 
 
 class Choice(NamedTuple):
@@ -61,12 +62,13 @@ def excerpt_of(rows: Sequence[Row], focus: Row, budget: float) -> Excerpt:
 
     cuts = [sound.cut(start, seconds).at_rate(rate).cut(0, seconds) for sound in sounds]
     gain = levels.common_gain(cuts, playable)
+    offset = focus.segment_start or 0  # Times are told as they are in the file.
     for track, cut in zip(playable, cuts, strict=True):
         if track.sound.seconds < duration - _SAME_SECONDS:
-            track.remarks.append(f"It ends at {track.sound.seconds + (focus.segment_start or 0):.2f} s.")
+            track.remarks.append(f"It ends at {offset + track.sound.seconds:.2f} s.")
         if cut.peak == 0 and start < track.sound.seconds:
             track.remarks.append("It is silent here.")
-        if gain * cut.peak > 1.001:
+        if gain * cut.peak > _CLIPPING_PEAK:
             track.remarks.append(f"Its samples reach {cut.peak:.3g}, and are clipped here.")
     cuts = [cut.scaled(gain).clipped() for cut in cuts]
 
@@ -76,7 +78,7 @@ def excerpt_of(rows: Sequence[Row], focus: Row, budget: float) -> Excerpt:
         audio, picture = next(urls) if track.is_playable else ("", "")
         choices.append(Choice(track.name, track.row, track.source, track.remarks, audio, picture))
 
-    start += focus.segment_start or 0
+    start += offset
     if focus.segment_start is not None and seconds == duration:
         place = "the segment that was scored"
     sentences = [f"{start:.2f} to {start + seconds:.2f} s, {place}.", f"The pictures reach {rate / 2000:g} kHz."]

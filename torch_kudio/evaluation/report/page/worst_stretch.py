@@ -17,9 +17,9 @@ import numpy as np
 from .spectra import HOP_SECONDS, spectra_in_blocks
 from .tracks import Sound
 
-_WORST_FRAMES = 60  # About a second. An excerpt always holds the worst run of so many frames.
-_LEVEL_FRAMES = 30  # Levels are compared over runs of so many frames,
-_ACTIVE_SHARE = 0.05  # in which the other sound has at least this share of its strongest run's sum.
+_WORST_FRAMES = 60  # The worst run of so many frames, about a second, is what an excerpt is built around.
+_LEVEL_FRAMES = 30  # Levels are compared over runs of so many frames.
+_ACTIVE_SHARE = 0.05  # A run counts if the other sound has at least this share of its strongest run's sum.
 _MISFIT_MARGIN = 0.05  # A run matches well if its misfit, from 0 to 1, is within this much of the best.
 _SAME_LEVEL = 1.12  # This ratio of the roots is 2 dB.
 _IN_PHASE = 0.9  # From this correlation of the complex spectra on, the waveforms match, and not just the magnitudes.
