@@ -25,11 +25,12 @@ class Group(NamedTuple):
 
 def groups_of(rows: Sequence[Row], breakdown: Breakdown) -> list[Group]:
     """The group of each row."""
-    values = _values_of(rows, breakdown.column)
+    is_by_test_set = breakdown.column == TEST_SET and any(row.test_set for row in rows)
+    values = [row.test_set for row in rows] if is_by_test_set else _values_of(rows, breakdown.column)
     if breakdown.edges:
         breakdown.check_values(values)
         groups = _bins(values, breakdown)
-    elif breakdown.column == TEST_SET and any(row.test_set for row in rows):  # They keep the user's order.
+    elif is_by_test_set:  # Test sets keep the user's order.
         groups = {value: Group((place,), value) for place, value in enumerate(dict.fromkeys(values))}
     else:
         spellings = _shortest_spellings(values, breakdown.column)
@@ -40,8 +41,6 @@ def groups_of(rows: Sequence[Row], breakdown: Breakdown) -> list[Group]:
 def _values_of(rows: Sequence[Row], column: str) -> list[str]:
     if column == "sample_rate":
         return ["" if row.sample_rate is None else str(row.sample_rate) for row in rows]
-    if column == TEST_SET and any(row.test_set for row in rows):
-        return [row.test_set for row in rows]
     values = [str(row.labels.get(column, "")) for row in rows]
     if column == GROUP_PREFIX + "sample_rate" and values != _values_of(rows, "sample_rate"):
         warn("The groups are those of your own label sample_rate, which differs from the rates of scoring.")

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     best: bool = False
     significant: bool = False
     maximize: bool | None = None  # For a metric's heading, which gets an arrow.
-    after: str = ""  # What follows that arrow.
+    after_arrow: str = ""  # The rest of such a heading, as in " by snr".
 
 
 class Span(NamedTuple):

@@ -93,7 +93,10 @@ def merge_test_sets(reports_by_name: Mapping[str, StoredReport]) -> StoredReport
 
 
 def _made_joinable(reports: Sequence[StoredReport], reserved: Sequence[str] = ()) -> list[StoredReport]:
-    """Give a prefix to each label whose name is `reserved`, or is that of a column of its own in other results."""
+    """Refuse results that cannot be joined, and keep the labels of the others from clashing.
+
+    A label gets a prefix if its name is `reserved`, or if other results use that name for a column of their own.
+    """
     if len({report.per_source for report in reports}) > 1:
         raise InputError("Results with a row for each source cannot be shown beside results with a row for each file.")
     taken = {name + suffix for report in reports for name in report.facts["metrics"] for suffix in ("", *SUFFIXES)}
@@ -148,7 +151,7 @@ def _check_agreement(first: Cells, second: Cells, places: str) -> None:
         raise ValueError(f"{places} score different files as {subject}")
 
     for name in (first.keys() & second.keys()) - _MAY_DIFFER:
-        if name.endswith(BY_SOURCE_SUFFIX):  # Their summary is compared.
+        if name.endswith(BY_SOURCE_SUFFIX):  # The row's own score, which summarises these lists, is compared.
             continue
         if isinstance(second[name], float):
             agree = math.isclose(second[name], first[name], rel_tol=1e-5, abs_tol=1e-5)

@@ -18,9 +18,9 @@ _LONGEST_NAME = 32
 def draw(arrays: ScoreArrays, blocks: dict[tuple[str, ...], Block]) -> Any:
     """A matplotlib figure of the files that the table's summaries cover. It needs no display."""
     matplotlib_figure = require("matplotlib.figure", "Plotting")
-    contents = arrays.distributions()
-    across = _panels_across(len(contents))
-    down = math.ceil(len(contents) / across)
+    distributions = arrays.distributions()
+    across = _panels_across(len(distributions))
+    down = math.ceil(len(distributions) / across)
     names = [_shortened(printable(system)) for system in arrays.systems]
 
     width = max(5.5, 3.2 * across + 0.09 * max(map(len, names)))
@@ -28,27 +28,27 @@ def draw(arrays: ScoreArrays, blocks: dict[tuple[str, ...], Block]) -> Any:
     figure = matplotlib_figure.Figure(figsize=(width, height), dpi=150, layout="constrained")
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
     panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-    for panel in panels[len(contents) :]:
+    for panel in panels[len(distributions) :]:
         panel.remove()
 
-    for panel, content in zip(panels, contents, strict=False):
-        block = blocks[_block_key(content, arrays)]
-        results = [block[system][content.metric] for system in arrays.systems]
+    for panel, distribution in zip(panels, distributions, strict=False):
+        block = blocks[_block_key(distribution, arrays)]
+        results = [block[system][distribution.metric] for system in arrays.systems]
         for place, system in enumerate(arrays.systems):
-            scores = content.scores[place]
-            interval = Interval(*(number * content.output.scale for number in results[place].summary))
+            scores = distribution.scores[place]
+            interval = Interval(*(number * distribution.output.scale for number in results[place].summary))
             if not np.isnan(scores).all():
                 _draw_system(panel, place, scores[~np.isnan(scores)], interval, _colour(system, place, arrays.baseline))
-        _label_panel(panel, content, max(result.files for result in results), names)
+        _label_panel(panel, distribution, max(result.files for result in results), names)
     figure.supxlabel(
         "Dots: files. Box: quartiles. Black: the table's value and its 95% interval.", fontsize=9, color="#555555"
     )
     return figure
 
 
-def _block_key(content: Distribution, arrays: ScoreArrays) -> tuple[str, ...]:
-    test_set = (content.test_set,) if arrays.has_test_sets else ()
-    return (*test_set, content.source) if arrays.per_source else test_set
+def _block_key(distribution: Distribution, arrays: ScoreArrays) -> tuple[str, ...]:
+    test_set = (distribution.test_set,) if arrays.has_test_sets else ()
+    return (*test_set, distribution.source) if arrays.per_source else test_set
 
 
 def _panels_across(panels: int) -> int:
@@ -69,9 +69,10 @@ def _colour(system: str, place: int, baseline: str | None) -> str:
     return _COLOURS[among_the_others % len(_COLOURS)]
 
 
-def _label_panel(panel: Any, content: Distribution, files: int, system_names: list[str]) -> None:
-    direction = {True: ", higher is better", False: ", lower is better", None: ""}[content.output.maximize]
-    panel.set_title(printable(f"{content.output.label} {content.condition}".strip()), fontsize=11, parse_math=False)
+def _label_panel(panel: Any, distribution: Distribution, files: int, system_names: list[str]) -> None:
+    direction = {True: ", higher is better", False: ", lower is better", None: ""}[distribution.output.maximize]
+    title = f"{distribution.output.label} {distribution.condition}".strip()
+    panel.set_title(printable(title), fontsize=11, parse_math=False)
     panel.set_xlabel(counted(files, "file") + direction, fontsize=8, color="#555555")
     panel.set_yticks(range(len(system_names)), system_names, parse_math=False)
     panel.set_ylim(len(system_names) - 0.5, -0.5)

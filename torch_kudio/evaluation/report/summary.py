@@ -159,7 +159,8 @@ class ScoreArrays:
         """
         selections = {source: [index] for index, source in enumerate(self.sources)}
         if len(self.sources) > 1:
-            own_sources = self._sources_by_test_set[self._test_set_of[self.ids[members.any((0, 1)).argmax()]]]
+            first_file = self.ids[members.any((0, 1)).argmax()]  # All members are of one test set.
+            own_sources = self._sources_by_test_set[self._test_set_of[first_file]]
             own = [index for index, source in enumerate(self.sources) if source in own_sources]
             single_stems = [index for index in own if not _is_sum_of_stems(self.sources[index])]
             # The accompaniment counts in the average of two stems, and not in that of four.

@@ -29,7 +29,7 @@ class _Notation(NamedTuple):
 
     def write(self, entry: Entry) -> str:
         if not entry.is_number:
-            return self.escape(entry.text) + self.arrows[entry.maximize] + self.escape(entry.after)
+            return self.escape(entry.text) + self.arrows[entry.maximize] + self.escape(entry.after_arrow)
         number = self.best_template.format(entry.text) if entry.best else entry.text
         if entry.half_width:
             number += self.plus_minus + entry.half_width

@@ -81,7 +81,7 @@ def _headings(column: _WideColumn, by: Sequence[str]) -> tuple[Entry | None, Ent
         return metric._replace(text=", ".join([*conditions, output.label])), Entry(column.source)
     if by:
         labels = ", ".join(label for label in by if label != TEST_SET)  # The names of test sets explain themselves.
-        return metric._replace(after=f" by {labels}" if labels else ""), Entry(_name_of(column.group))
+        return metric._replace(after_arrow=f" by {labels}" if labels else ""), Entry(_name_of(column.group))
     return None, metric
 
 

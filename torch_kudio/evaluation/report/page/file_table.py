@@ -88,9 +88,12 @@ def _column_of_texts(heading: str, values: Sequence[Any]) -> FileColumn:
 
 def _file_names(row: Row) -> str:
     """The names of a row's files, which may differ from its id. Their folders are not given away."""
-    paths = PATH_SEPARATOR.join(filter(None, (row.estimate_path, row.reference_path))).split(PATH_SEPARATOR)
-    if row.source is not None:  # Further files are the other stems in a sum.
-        paths = [path for path in (row.estimate_path, row.reference_path) if path and PATH_SEPARATOR not in path]
+    paths = []
+    for joined_paths in filter(None, (row.estimate_path, row.reference_path)):
+        of_signal = joined_paths.split(PATH_SEPARATOR)
+        is_sum_of_stems = row.source is not None and len(of_signal) > 1  # Its files are named after other stems.
+        if not is_sum_of_stems:
+            paths += of_signal
     return " ".join(dict.fromkeys(re.split(r"[/\\]", path)[-1] for path in paths))
 
 

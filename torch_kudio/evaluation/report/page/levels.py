@@ -21,9 +21,10 @@ def bring_together(tracks: Sequence[Track]) -> None:
     the second.
     """
     audible = _audible_with_references_first(tracks)
+    peaks = {track: (track.sound.peak, _usual_peak(track.sound)) for track in audible}
     for track in audible:
         anchor = first_of_source(audible, track.source)
-        gains = (anchor.sound.peak / track.sound.peak, _usual_peak(anchor.sound) / _usual_peak(track.sound))
+        gains = [of_anchor / own for of_anchor, own in zip(peaks[anchor], peaks[track], strict=True)]
         decibels = [_decibels(gain) for gain in gains]
         if min(decibels) > _MOST_DB_APART or max(decibels) < -_MOST_DB_APART:
             gain = min(gains, key=lambda gain: abs(_decibels(gain)))

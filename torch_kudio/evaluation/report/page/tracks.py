@@ -50,7 +50,7 @@ class Sound(NamedTuple):
 _NO_SOUND = Sound(np.zeros((1, 0), np.float32), 1)
 
 
-@dataclass
+@dataclass(eq=False)
 class Track:
     """One signal that a card can play, or the reason why it cannot."""
 
